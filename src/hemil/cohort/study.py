@@ -1,0 +1,53 @@
+"""The slides of a study, with their patients, labels and splits."""
+
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Literal
+
+Split = Literal["train", "val", "test", "unlabelled"]
+
+
+@dataclass(frozen=True)
+class SlideRow:
+    """One row of a sheet, with its defaults filled in and its paths absolute."""
+
+    slide_id: str
+    patient_id: str
+    cohort: str
+    place: str = ""
+    """The sheet and line, for messages."""
+    path: Path | None = None
+    label: str | None = None
+    split: Split | None = None
+    """As the sheet gives it; in a `Study`, as assigned."""
+    fold: int | None = None
+    """The fold, from 0, that validates on this slide. Every other fold trains on it."""
+    site: str | None = None
+    site_fold: int | None = None
+    """Like `fold`, for the extra cross-validation that holds sites out."""
+    mpp: float | None = None
+    mask: Path | None = None
+    annotation: Path | None = None
+    features: Path | None = None
+
+    @property
+    def is_training(self) -> bool:
+        """Whether anything may be fitted or chosen on this slide."""
+        return self.split in ("train", "val")
+
+
+@dataclass(frozen=True)
+class Study:
+    """All slides, sorted by id, each with its split."""
+
+    slides: list[SlideRow]
+    classes: list[str]
+    positive: str | None
+    """The positive one of two classes; `None` beyond two."""
+    n_folds: int
+    n_site_folds: int = 0
+    """Not zero where site predicts the label, so that sites are also held out."""
+    warnings: list[str] = field(default_factory=list)
+    """What the reader of the results should know."""
+    obstacles: list[str] = field(default_factory=list)
+    """Why no classifier can be trained. Tiling and embedding need no labels, and go on."""

@@ -1,0 +1,18 @@
+"""One strict model of a study's settings, which holds every default."""
+
+from hemil.config.aggregators import AggregatorSettings
+from hemil.config.encoders import EncoderSettings
+from hemil.config.slides import MaskSettings, StainSettings, TileSettings
+from hemil.config.study import Config, EvaluationSettings, PaperSettings, parse_config
+
+__all__ = [
+    "AggregatorSettings",
+    "Config",
+    "EncoderSettings",
+    "EvaluationSettings",
+    "MaskSettings",
+    "PaperSettings",
+    "StainSettings",
+    "TileSettings",
+    "parse_config",
+]

@@ -1,0 +1,58 @@
+"""What all settings share: they are frozen, and unknown keys are refused."""
+
+import difflib
+from collections.abc import Iterable
+from typing import Annotated, Any
+
+from pydantic import BaseModel, ConfigDict, Field, model_validator
+
+# Names become folders and Snakemake wildcards.
+Name = Annotated[str, Field(pattern=r"^[A-Za-z0-9][A-Za-z0-9._-]*$", max_length=64)]
+
+
+def suggest(word: str, known: Iterable[str]) -> str:
+    """Return a sentence that offers the nearest known word, or else all of them."""
+    choices = list(known)
+    nearest = difflib.get_close_matches(word.lower(), choices, n=1)
+    return f"Did you mean '{nearest[0]}'?" if nearest else f"Use one of: {', '.join(choices)}."
+
+
+class Settings(BaseModel):
+    """A block of the config. The manual prints each field's docstring."""
+
+    model_config = ConfigDict(
+        extra="forbid",
+        frozen=True,
+        use_attribute_docstrings=True,
+        coerce_numbers_to_str=True,
+        allow_inf_nan=False,
+    )
+
+    @model_validator(mode="before")
+    @classmethod
+    def _refuse_unknown_keys(cls, data: Any) -> Any:
+        if isinstance(data, dict):
+            problems = [
+                f"unknown key '{key}'. {suggest(str(key), cls.model_fields)}"
+                for key in data
+                if key not in cls.model_fields
+            ]
+            if problems:
+                raise ValueError(" ".join(problems))
+        return data
+
+
+class Entry(Settings):
+    """An item of `encoders` or `aggregators`: a kind's name alone, or a mapping."""
+
+    name: Name
+    """Names the entry's folders and rows. By default, the kind."""
+
+    @model_validator(mode="before")
+    @classmethod
+    def _default_name_and_kind(cls, data: Any) -> Any:
+        if isinstance(data, str):
+            data = {"kind": data}
+        if isinstance(data, dict):
+            return {"name": data.get("kind"), "kind": data.get("name"), **data}
+        return data

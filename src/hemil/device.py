@@ -1,0 +1,23 @@
+"""The device that tensors go to, and what it can do.
+
+A workflow job sees only the GPUs that it has claimed, so the first visible one is always right.
+"""
+
+import os
+
+import torch
+
+
+def pick_device() -> torch.device:
+    return torch.device("cuda" if torch.cuda.is_available() else "cpu")
+
+
+def fast_dtype(device: torch.device) -> torch.dtype:
+    """Return bfloat16 where the hardware has it and `HEMIL_FP32=1` does not forbid it."""
+    if os.environ.get("HEMIL_FP32") == "1":
+        return torch.float32
+    if device.type == "cuda":
+        native = torch.cuda.is_bf16_supported(including_emulation=False)
+    else:
+        native = torch.cpu._is_avx512_bf16_supported() or torch.cpu._is_amx_tile_supported()
+    return torch.bfloat16 if native else torch.float32

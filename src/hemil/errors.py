@@ -1,0 +1,12 @@
+"""The errors that hemil raises on purpose. Each says what is wrong, where, and what to do."""
+
+
+class HemilError(Exception):
+    """A problem that the user can fix. It is shown without a traceback."""
+
+
+class UnusableSlide(HemilError):
+    """A fault in one slide's own content: the slide is excluded and the others go on.
+
+    Faults of the machine (memory, disk, a lost mount) are never reported as this.
+    """

@@ -1,0 +1,87 @@
+"""A slide's tile features and positions, stored as Zarr."""
+
+import zlib
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from jaxtyping import Float32, Int64
+
+from hemil.errors import HemilError
+from hemil.store.files import atomic, check_format
+
+FORMAT_VERSION = 1
+CHUNK_ROWS = 4096
+
+
+@dataclass(frozen=True)
+class Bag:
+    """One slide's tile features and positions."""
+
+    features: Float32[np.ndarray, "tile feature"]
+    coords: Int64[np.ndarray, "tile 2"] | None = None
+    """Level-0 x and y of each tile's top left corner; `None` if an imported file has none."""
+    step: float | None = None
+    """Distance between neighbouring tiles, and a tile's side, in the unit of `coords`."""
+    mpp: float | None = None
+    """Microns per unit of `coords`, where known."""
+    size_px: int | None = None
+    """Side of a tile as the encoder was given it, where known."""
+    encoder: str = ""
+
+
+def _checksum(arrays: dict[str, np.ndarray]) -> int:
+    checksum = 0
+    for array in arrays.values():
+        checksum = zlib.crc32(np.ascontiguousarray(array).data, checksum)
+    return checksum
+
+
+def write_bag(path: Path, bag: Bag) -> None:
+    import zarr  # Slow to import, and most users of the store need no bags.
+
+    arrays: dict[str, np.ndarray] = {"features": np.asarray(bag.features, np.float32)}
+    if bag.coords is not None:
+        arrays["coords"] = np.asarray(bag.coords, np.int64)
+    attributes: dict[str, Any] = {
+        "format_version": FORMAT_VERSION,
+        "encoder": bag.encoder,
+        "mpp": None if bag.mpp is None else float(bag.mpp),
+        "step": None if bag.step is None else float(bag.step),
+        "size_px": None if bag.size_px is None else int(bag.size_px),
+        "arrays": list(arrays),
+        "crc32": _checksum(arrays),
+    }
+    with atomic(path) as partial:
+        group = zarr.create_group(partial, attributes=attributes)
+        for name, array in arrays.items():
+            # Equal chunks: Zarr pads the last one to full size.
+            rows = -(-len(array) // -(-len(array) // CHUNK_ROWS))
+            group.create_array(name, data=array, chunks=(rows, array.shape[1]), compressors=None)
+
+
+def read_bag(path: Path) -> Bag:
+    """Read a bag and check it whole: Zarr itself would read a lost chunk as zeros."""
+    import zarr
+
+    def damaged(cause: object) -> HemilError:
+        return HemilError(
+            f"The bag of slide '{path.stem}' is damaged ({cause}). Delete {path} and run again."
+        )
+
+    if not path.is_dir():
+        raise HemilError(f"There is no bag at {path}. Run the `embeddings` target first.")
+    try:
+        group = zarr.open_group(path, mode="r", zarr_format=3, use_consolidated=False)
+        attributes: dict[str, Any] = dict(group.attrs)
+        check_format(path, attributes.get("format_version"), FORMAT_VERSION)
+        arrays = {name: np.asarray(group[name]) for name in attributes["arrays"]}
+    except (ValueError, KeyError, FileNotFoundError) as error:
+        raise damaged(error) from error
+    if not np.isfinite(arrays["features"]).all():
+        raise damaged("it holds NaN or infinite features")
+    if _checksum(arrays) != attributes["crc32"]:
+        raise damaged("its checksum does not match")
+    described = {key: attributes[key] for key in ("step", "mpp", "size_px", "encoder")}
+    return Bag(arrays["features"], arrays.get("coords"), **described)
