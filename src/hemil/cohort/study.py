@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Literal
+from typing import Any, Literal
 
 Split = Literal["train", "val", "test", "unlabelled"]
 
@@ -29,6 +29,8 @@ class SlideRow:
     mask: Path | None = None
     annotation: Path | None = None
     features: Path | None = None
+    patient_is_known: bool = True
+    """False where the slide stands in for its patient, since nothing names one."""
 
     @property
     def is_training(self) -> bool:
@@ -51,3 +53,5 @@ class Study:
     """What the reader of the results should know."""
     obstacles: list[str] = field(default_factory=list)
     """Why no classifier can be trained. Tiling and embedding need no labels, and go on."""
+    assignments: dict[str, Any] | None = field(default=None, repr=False, compare=False)
+    """What `save_splits` remembers, patients who have left the sheets included."""

@@ -1,0 +1,45 @@
+"""Which of two classes is the positive one."""
+
+import re
+
+from hemil.cohort.words import class_key, quoted
+from hemil.errors import HemilError
+
+_NEGATIVE = {
+    *("0", "-", "-1", "-ve", "no", "n", "false", "f", "neg", "negative", "absent", "normal"),
+    *("benign", "healthy", "control", "wt", "wild", "wildtype", "unmutated", "low", "mss"),
+    *("msil", "stable", "pmmr", "proficient", "intact", "free", "alive"),
+}
+_POSITIVE = {
+    *("1", "+", "+ve", "yes", "y", "true", "t", "pos", "positive", "present", "tumor", "tumour"),
+    *("cancer", "carcinoma", "malignant", "metastasis", "metastatic", "abnormal", "disease"),
+    *("case", "mut", "mutant", "mutated", "mutation", "amplified", "high", "msi", "msih"),
+    *("dmmr", "deficient", "loss", "recurrence", "relapse", "responder", "dead"),
+}
+_NEGATIONS = {"no", "non", "not", "without"}
+
+
+def _leaning(name: str, other: str) -> int:
+    """Return how positive a class sounds, by the words that the other one lacks."""
+    words, others = (set(re.findall(r"^[+-](?:ve|1)$|[^\W_]+|[+-]$", t)) for t in (name, other))
+    own = words - others
+    joined, other_joined = (re.sub(r"[\W_]", "", text) for text in (name, other))
+    if own & _NEGATIONS or joined in [f"{prefix}{other_joined}" for prefix in ("non", "not", "un")]:
+        return -2
+    return -1 if own & _NEGATIVE else int(bool(own & _POSITIVE))
+
+
+def choose_positive(classes: list[str], wanted: str | None) -> str | None:
+    """Return the class asked for, else the one whose name says so, else the last one."""
+    keys = [class_key(name) for name in classes]
+    if len(classes) != 2:
+        return None
+    if wanted is None:
+        first, last = keys
+        return classes[0] if _leaning(first, last) > _leaning(last, first) else classes[1]
+    if class_key(wanted) not in keys:
+        raise HemilError(
+            f"`evaluation.positive` is '{wanted}', but the classes are {quoted(classes)}. "
+            "Name one of them, in quotes."
+        )
+    return classes[keys.index(class_key(wanted))]

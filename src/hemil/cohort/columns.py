@@ -1,0 +1,91 @@
+"""Which column of a sheet is which. A column that is missed can let a patient leak into a test."""
+
+import difflib
+
+from hemil.cohort.study import Split
+from hemil.cohort.tables import Table
+from hemil.cohort.words import column_key, quoted
+from hemil.errors import HemilError
+
+COLUMNS = (
+    *("slide_id", "patient_id", "path", "label", "split", "cohort"),
+    *("site", "mpp", "mask", "annotation", "features"),
+)
+# As `column_key` gives them, the most telling first.
+PATIENT_NAMES = (
+    *("patientid", "patient", "patientbarcode", "bcrpatientbarcode", "patientno", "patientnr"),
+    *("patientnumber", "patientcode", "patid", "ptid", "pid", "mrn", "subjectid", "subject"),
+    *("participantid", "participant", "donorid", "donor", "casesubmitterid", "caseid", "case"),
+    *("caseno", "casenumber"),
+)
+SITE_NAMES = ("site", "siteid", "center", "centre", "hospital", "institution", "dataprovider")
+SPLIT_NAMES = ("split", "set", "subset", "partition", "datasplit", "traintest", "dataset")
+_SPLIT_WORDS: dict[Split, tuple[str, ...]] = {
+    "train": ("train", "training"),
+    "val": ("val", "valid", "validation", "validate"),
+    "test": ("test", "testing", "holdout", "heldout"),
+}
+_SPLITS = {word: split for split, words in _SPLIT_WORDS.items() for word in words}
+
+
+def split_of(text: str) -> Split | None:
+    """Return the split that a word such as `Training` or `test set` names."""
+    return _SPLITS.get(column_key(text).removesuffix("set"))
+
+
+def holds_splits(table: Table, index: int) -> bool:
+    values = set(table.values(index))
+    return bool(values) and all(map(split_of, values))
+
+
+def find_columns(table: Table, label: str) -> tuple[dict[str, int], list[str]]:
+    """Return the index of each known column that the sheet has, and notes for its owner."""
+    named = {name: table.find(label if name == "label" else name) for name in COLUMNS}
+    found = {name: index for name, index in named.items() if index is not None}
+    others = {
+        column_key(name): index
+        for index, name in enumerate(table.columns)
+        if name and index not in found.values()
+    }
+    notes = []
+
+    if "patient_id" not in found:
+        # Keeping slides together is never unsafe, so the usual other names are taken.
+        for key in PATIENT_NAMES:
+            if key in others and (index := table.find(key)) is not None:
+                found["patient_id"] = others.pop(key)
+                notes.append(f"{table.path}: column '{table.columns[index]}' gives the patients.")
+                break
+    if "split" not in found:
+        for key, index in list(others.items()):
+            if holds_splits(table, index):
+                if key in SPLIT_NAMES and "split" not in found:
+                    found["split"] = others.pop(key)
+                    notes.append(f"{table.path}: column '{table.columns[index]}' gives the splits.")
+                else:
+                    notes.append(_ignored(table, index, "split"))
+    for name in COLUMNS:
+        if name in found or name == "slide_id":
+            continue
+        wanted = label if name == "label" else name
+        for key in difflib.get_close_matches(column_key(wanted), others, n=1, cutoff=0.8):
+            if name in ("patient_id", "split"):
+                raise HemilError(
+                    f"{table.path} has no `{name}` column, but has '{table.columns[others[key]]}'. "
+                    f"Name it `{name}`; or, if it is something else, add an empty `{name}` column."
+                )
+            notes.append(_ignored(table, others[key], wanted))
+    if "site" not in found:
+        notes += [_ignored(table, others[key], "site") for key in SITE_NAMES[2:] if key in others]
+    if "fold" in others:
+        notes.append(f"{table.path}: column 'fold' is ignored; hemil draws its own folds.")
+    if "label" not in found:
+        notes.append(
+            f"{table.path} has no column '{label}', so its slides have no label. "
+            f"Its columns are {quoted(filter(None, table.columns), 20)}."
+        )
+    return found, notes
+
+
+def _ignored(table: Table, index: int, name: str) -> str:
+    return f"{table.path}: column '{table.columns[index]}' is ignored. To use it, name it `{name}`."

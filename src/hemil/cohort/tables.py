@@ -1,0 +1,113 @@
+"""A table's header and rows, found among the titles and comments that people put around them."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from pathlib import Path
+
+from hemil.cohort.cells import Line, Page, read_pages
+from hemil.cohort.words import column_key, quoted
+from hemil.errors import HemilError
+
+
+@dataclass(frozen=True)
+class Table:
+    path: Path
+    columns: list[str]
+    lines: list[Line]
+    is_workbook: bool
+
+    def place(self, line: Line) -> str:
+        return f"{self.path}, {'row' if self.is_workbook else 'line'} {line.number}"
+
+    def find(self, name: str) -> int | None:
+        """Return the index of the column with this name, however it is cased or spaced."""
+        found = [i for i, other in enumerate(self.columns) if column_key(other) == column_key(name)]
+        if len(found) > 1:
+            numbers = " and ".join(str(index + 1) for index in found)
+            raise HemilError(f"{self.path}: columns {numbers} are each '{name}'. Keep one of them.")
+        return found[0] if found else None
+
+    def cell(self, line: Line, index: int | None) -> str:
+        return "" if index is None or index >= len(line.cells) else line.cells[index]
+
+    def values(self, index: int) -> list[str]:
+        """Return a column's cells that are not empty."""
+        return [text for line in self.lines if (text := self.cell(line, index))]
+
+    def faults(self, line: Line, used: list[int]) -> list[str]:
+        """Return why a row cannot be trusted in the columns that are used."""
+        found = [
+            f"{self.columns[index]} '{line.cells[index]}' {fault}"
+            for index, fault in line.faults.items()
+            if index in used
+        ]
+        if not self.is_workbook and any(line.cells[len(self.columns) :]):
+            found.append(
+                f"{len(line.cells)} cells stand under {len(self.columns)} column names. "
+                "Put quotes around a cell that holds the delimiter, or name the extra column."
+            )
+        # Where every row starts so, the ids are just written that way.
+        if _is_comment(line) and not (_is_comment(self.lines[0]) and _is_comment(self.lines[-1])):
+            found.append("the row starts with '#'. Delete the row, or the '#' to use it.")
+        return [f"{self.place(line)}: {fault}" for fault in found]
+
+
+def _is_comment(line: Line) -> bool:
+    return line.cells[0].startswith("#") and 0 not in line.faults
+
+
+def _is_remark(line: Line, columns: list[str]) -> bool:
+    """Whether a line is a comment in words, and not a row that has been commented out."""
+    n_filled = sum(map(bool, line.cells))
+    in_words = line.cells[0][1:2] in ("", " ", "#") and len(line.cells) < len(columns)
+    return _is_comment(line) and (n_filled == 1 or in_words)
+
+
+def table_under(path: Path, page: Page, columns: list[str], lines: list[Line]) -> Table:
+    """Return `lines` as a table, less comments and the repeated headers of joined files."""
+    while columns and not columns[-1]:
+        columns = columns[:-1]
+    rows = [
+        line
+        for line in lines
+        if line.cells[: len(columns)] != columns and not _is_remark(line, columns)
+    ]
+    return Table(path, columns, rows, page.worksheet is not None)
+
+
+def find_table(
+    path: Path, pages: list[Page], is_header: Callable[[set[str]], bool]
+) -> Table | None:
+    """Return the table under the first row whose `column_key`s pass for a header."""
+    found = {}
+    for page in pages:
+        for index, line in enumerate(page.lines[:100]):
+            if is_header({column_key(cell) for cell in line.cells}):
+                found[str(page.worksheet)] = table_under(
+                    path, page, line.cells, page.lines[index + 1 :]
+                )
+                break
+    filled = {name: table for name, table in found.items() if table.lines} or found
+    if len(filled) > 1:
+        raise HemilError(
+            f"{path}: the worksheets {quoted(filled)} each hold a table of slides or patients. "
+            "Save each as its own file, or hide those that should not be read."
+        )
+    return next(iter(filled.values()), None)
+
+
+def read_sheet_table(path: Path) -> Table:
+    """Return the table of a sample sheet."""
+    pages = read_pages(path)
+    table = find_table(path, pages, lambda keys: "path" in keys or "features" in keys)
+    if table is None:
+        first = next((page.lines[0].cells for page in pages if page.lines), None)
+        raise HemilError(
+            f"{path} has no `path` or `features` column: "
+            + (f"its first row is {quoted(first, 12)}. " if first else "it is empty. ")
+            + "Name the column of slide files `path`, with tabs, commas or semicolons between "
+            "columns; or let `hemil init` make a sheet from this table."
+        )
+    if not table.lines:
+        raise HemilError(f"{path} has a header and no rows. Add one row for each slide.")
+    return table
