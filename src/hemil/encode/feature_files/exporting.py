@@ -1,0 +1,118 @@
+"""A bag as the files that CLAM, Trident or STAMP would have written."""
+
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any, Literal
+
+import numpy as np
+
+from hemil.errors import HemilError
+from hemil.store import Bag, atomic
+
+Layout = Literal["clam", "trident", "stamp"]
+Attributes = dict[str, Any]
+MPP_AT_1X = 10.0
+
+
+def export_features(bag: Bag, path: Path, layout: Layout, slide_id: str) -> None:
+    """Write one slide's files under the folder `path`."""
+    if layout not in LAYOUTS:
+        raise HemilError(f"There is no layout '{layout}'. Use one of: {', '.join(LAYOUTS)}.")
+    LAYOUTS[layout](bag, path, slide_id)
+
+
+def _write_hdf5(
+    path: Path, arrays: dict[str, np.ndarray | None], attributes: dict[str, Attributes]
+) -> None:
+    """Write what is known. `attributes` are listed by array, with `/` for the file's own."""
+    import h5py
+
+    with atomic(path) as partial, h5py.File(partial, "w", locking=False) as file:
+        for name, array in arrays.items():
+            if array is not None:
+                file[name] = array
+        for name, values in attributes.items():
+            if name in file:
+                file[name].attrs.update({k: v for k, v in values.items() if v is not None})
+
+
+def _lacks(what: str, slide_id: str, layout: str) -> HemilError:
+    return HemilError(
+        f"The {layout} layout needs {what}, which the features of slide '{slide_id}' came "
+        "without. Export them in the clam layout."
+    )
+
+
+def _write_clam(bag: Bag, folder: Path, slide_id: str) -> None:
+    import torch
+
+    features = np.asarray(bag.features, np.float32)
+    grid = {
+        "name": slide_id,
+        "patch_size": round(bag.step) if bag.step else None,
+        "patch_level": 0,
+        "downsample": (1.0, 1.0),
+        "tile_size_px": bag.size_px,
+        "level0_mpp": bag.mpp,
+    }
+    _write_hdf5(
+        folder / "h5_files" / f"{slide_id}.h5",
+        {"features": features, "coords": bag.coords},
+        {"coords": grid, "features": {"encoder": bag.encoder}},
+    )
+    # Given a path, torch would write the temporary name into the archive.
+    with atomic(folder / "pt_files" / f"{slide_id}.pt") as partial, partial.open("wb") as file:
+        torch.save(torch.tensor(features), file)
+
+
+def _write_trident(bag: Bag, folder: Path, slide_id: str) -> None:
+    if bag.coords is None or not bag.step:
+        raise _lacks("tile positions", slide_id, "trident")
+    side = round(bag.step)
+    size_px = bag.size_px or side
+    grid = {
+        "name": slide_id,
+        "patch_size": size_px,
+        "patch_size_level0": side,
+        "overlap": 0,
+        "level0_mpp": bag.mpp,
+    }
+    if bag.mpp:
+        # Trident works out a tile's level-0 side from the ratio of these two, so it is exact.
+        magnification = max(1, round(MPP_AT_1X / bag.mpp))
+        grid["level0_magnification"] = magnification
+        grid["target_magnification"] = magnification * size_px / side
+    _write_hdf5(
+        folder / "patches" / f"{slide_id}_patches.h5", {"coords": bag.coords}, {"coords": grid}
+    )
+    _write_hdf5(
+        folder / f"features_{bag.encoder or 'hemil'}" / f"{slide_id}.h5",
+        {"features": np.asarray(bag.features, np.float32), "coords": bag.coords},
+        {"coords": grid, "features": {"name": slide_id, "encoder": bag.encoder}},
+    )
+
+
+def _write_stamp(bag: Bag, folder: Path, slide_id: str) -> None:
+    if bag.coords is None or not bag.step or not bag.mpp:
+        raise _lacks("tile positions and a scale", slide_id, "stamp")
+    described = {
+        "unit": "um",
+        "tile_size_um": bag.step * bag.mpp,
+        "tile_size_px": bag.size_px,
+        "extractor": bag.encoder,
+        "feat_type": "tile",
+        "level0_mpp": bag.mpp,
+    }
+    # STAMP's own float16 would round the features, and overflow beyond 65,504.
+    arrays: dict[str, np.ndarray | None] = {
+        "feats": np.asarray(bag.features, np.float32),
+        "coords": (bag.coords * bag.mpp).astype(np.float32),
+    }
+    _write_hdf5(folder / f"{slide_id}.h5", arrays, {"/": described})
+
+
+LAYOUTS: dict[str, Callable[[Bag, Path, str], None]] = {
+    "clam": _write_clam,
+    "trident": _write_trident,
+    "stamp": _write_stamp,
+}

@@ -1,0 +1,90 @@
+"""The rows of `metrics.tsv` that come from the outlines of test slides."""
+
+from collections import Counter, defaultdict
+from collections.abc import Iterator
+
+import numpy as np
+import shapely
+
+from hemil.cohort.study import SlideRow, Study
+from hemil.config import EvaluationSettings
+from hemil.evaluate.groups import Model
+from hemil.evaluate.lesions import Findings, OutlinedTiles, lesion_froc, tile_auc
+from hemil.progress import Progress
+from hemil.slide import read_outlines, read_record
+from hemil.store import Results, read_prediction
+
+
+def localisation_rows(
+    study: Study,
+    slides: list[SlideRow],
+    models: list[Model],
+    settings: EvaluationSettings,
+    results: Results,
+) -> Iterator[dict[str, object]]:
+    """Yield each model's tile AUC and lesion FROC on one cohort's test slides."""
+    findings: dict[Model, list[Findings]] = defaultdict(list)
+    left_out: dict[Model, Counter[str]] = defaultdict(Counter)
+    progress = Progress("Scoring heatmaps", len(slides), "slides")
+    for slide in slides:
+        for model, outcome in _score_slide(study, slide, models, results):
+            if isinstance(outcome, str):
+                left_out[model][outcome] += 1
+            else:
+                findings[model].append(outcome)
+        progress.advance()
+
+    for model in models:
+        found = findings[model]
+        note = "; ".join(f"{n} left out: {why}" for why, n in sorted(left_out[model].items()))
+        n_tiles = sum(len(slide.lesion_tiles) + len(slide.clear_tiles) for slide in found)
+        n_lesions = sum(len(slide.lesions) for slide in found)
+        for level, metric, score, n in (
+            ("tile", "auc", tile_auc, n_tiles),
+            ("lesion", "froc", lesion_froc, n_lesions),
+        ):
+            row = {**model._asdict(), "level": level, "metric": metric, "n": n, "note": note}
+            if n and (value := score(found, n_resamples=settings.bootstrap, seed=settings.seed)):
+                row |= value._asdict()
+            yield row
+
+
+def _score_slide(
+    study: Study, slide: SlideRow, models: list[Model], results: Results
+) -> Iterator[tuple[Model, Findings | str]]:
+    """Yield each model's findings on a slide, or why there are none."""
+    truth = _read_truth(study, slide, results)
+    tiles = None
+    for model in models:
+        if isinstance(truth, str):
+            yield model, truth
+            continue
+        prediction = read_prediction(results.scores(*model, slide.slide_id))
+        coords, size = prediction.coords, prediction.step
+        if coords is None or size is None:
+            yield model, "slides whose features have no positions"
+            continue
+        if tiles is None or tiles.size != size or not np.array_equal(tiles.coords, coords):
+            tiles = OutlinedTiles(truth[0], coords, size, truth[1])
+        column = prediction.classes.index(study.positive or str(slide.label))
+        yield model, tiles.findings(prediction.evidence[:, column], slide.patient_id)
+
+
+def _read_truth(
+    study: Study, slide: SlideRow, results: Results
+) -> tuple[shapely.Geometry, float] | str:
+    """Return a slide's lesions and scale, or why its lesions are not known."""
+    outlines: shapely.Geometry = shapely.MultiPolygon()
+    mpp = 1.0  # Only outlines need a scale.
+    if slide.annotation is not None:
+        # Only the slide can say where its outlines' origin is, and what a pixel measures.
+        if slide.path is None or not results.record(slide.slide_id).exists():
+            return "slides with outlines and no slide file"
+        record = read_record(results.record(slide.slide_id))
+        outlines, mpp = read_outlines(slide.annotation, record.bounds), record.mpp
+    is_negative = study.positive not in (None, slide.label)
+    if is_negative and not outlines.is_empty:
+        return f"'{slide.label}' slides with outlines"
+    if not is_negative and outlines.is_empty:
+        return f"'{slide.label}' slides with no outlines"
+    return outlines, mpp

@@ -1,0 +1,88 @@
+"""How well scores rank one class above the rest: AUC and average precision."""
+
+import numpy as np
+from jaxtyping import Bool, Float, Int
+
+from hemil.evaluate.bootstrap import Bounds, Resamples, Share
+
+
+def placements(
+    truth: Bool[np.ndarray, " case"], scores: Float[np.ndarray, " case"]
+) -> Float[np.ndarray, " case"]:
+    """Return the share of the other class that each case is rightly ranked against.
+
+    Ties count half. Over either class, the mean is the AUC (DeLong et al. 1988).
+    """
+    shares = np.empty(len(scores))
+    for side, signed in ((truth, scores), (~truth, -scores)):
+        own, others = signed[side], np.sort(signed[~side])
+        beaten = np.searchsorted(others, own, "left") + np.searchsorted(others, own, "right")
+        shares[side] = beaten / (2 * len(others))
+    return shares
+
+
+class Auc:
+    """The AUC under patient weights.
+
+    It is the sum of the two classes' mean placements less the observed AUC (Hajek's projection).
+    That is exact for equal weights, and a resample costs the same for ten tiles or ten million.
+    """
+
+    def __init__(
+        self,
+        truth: Bool[np.ndarray, " case"],
+        scores: Float[np.ndarray, " case"],
+        patients: Int[np.ndarray, " case"],
+        n_patients: int,
+    ) -> None:
+        shares = placements(truth, scores)
+        self._observed = shares[truth].mean()
+        self._sides = [Share(shares[side], patients[side], n_patients) for side in (truth, ~truth)]
+
+    def bounds(self, resamples: Resamples, class_index: int = 0) -> Bounds:
+        auc, real_pairs = -self._observed, 1.0
+        for side, phantom in zip(self._sides, resamples.phantoms[class_index], strict=True):
+            amount, count = side.sums(resamples)
+            auc = auc + amount / count
+            real_pairs = real_pairs * count / (count + phantom * side.patient_size)
+        auc = np.clip(auc, 0, 1)
+        return np.stack([auc * real_pairs, 1 - (1 - auc) * real_pairs])
+
+
+class AveragePrecision:
+    """The mean, over positive cases, of the precision at that case's score."""
+
+    def __init__(
+        self,
+        truth: Bool[np.ndarray, " case"],
+        scores: Float[np.ndarray, " case"],
+        patients: Int[np.ndarray, " case"],
+    ) -> None:
+        order = np.argsort(-scores, kind="stable")
+        sides = order[truth[order]], order[~truth[order]]
+        self._patients = [patients[side] for side in sides]
+        self._patient_sizes = [len(side) / len(np.unique(side)) for side in self._patients]
+        # How many cases of each side score at least as high as each positive one.
+        self._n_above = [
+            np.searchsorted(-scores[side], -scores[sides[0]], "right") for side in sides
+        ]
+
+    def bounds(self, resamples: Resamples, class_index: int = 0) -> Bounds:
+        weights = [resamples.weights.take(side, axis=1) for side in self._patients]
+        above, totals = [], []
+        for side, n_above in zip(weights, self._n_above, strict=True):
+            running = np.zeros((len(side), side.shape[1] + 1), side.dtype)
+            np.cumsum(side, axis=1, out=running[:, 1:])
+            above.append(running.take(n_above, axis=1))
+            totals.append(running[:, -1])
+        hits, called = above[0], above[0] + above[1]
+        phantoms = resamples.phantoms[class_index].T * self._patient_sizes
+        positive, negative = phantoms.T.astype(hits.dtype)
+        n_positive = totals[0] + positive
+
+        # Wrong phantoms are a negative ranked first and a positive ranked last.
+        low = np.vecdot(weights[0], hits / (called + negative[:, None]))
+        low += positive * n_positive / (n_positive + totals[1] + negative)
+        first = positive[:, None]
+        high = np.vecdot(weights[0], (hits + first) / (called + first)) + positive
+        return np.minimum(np.stack([low, high]) / n_positive, 1)
