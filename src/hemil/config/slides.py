@@ -23,6 +23,8 @@ class MaskSettings(Settings):
 
     method: Literal["tissue", "otsu"] = "tissue"
     """`tissue` drops pen, edges and unscanned areas; `otsu` is the paper's plain threshold."""
+    min_tissue: float = Field(0.25, gt=0, le=1)
+    """Share of a tile that must lie on the mask for the tile to be kept."""
 
 
 class StainSettings(Settings):

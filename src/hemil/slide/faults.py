@@ -1,0 +1,45 @@
+"""Telling a damaged slide, which is excluded, from a failing machine, which fails the job."""
+
+import errno
+import os
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+from hemil.errors import HemilError, UnusableSlide
+from hemil.slide.files import slide_files
+
+_MACHINE_ERRNOS = (
+    *(errno.EIO, errno.ENOMEM, errno.EMFILE, errno.ENFILE, errno.EACCES),
+    *(errno.ESTALE, errno.ENOTCONN, errno.ETIMEDOUT),
+)
+# Libraries in C pass on only the text of what went wrong.
+_MACHINE_WORDS = (
+    *(os.strerror(code).lower() for code in _MACHINE_ERRNOS),
+    *("insufficient memory", "out of memory", "not enough memory", "allocate", "mem_error"),
+)
+
+
+def check_readable(path: Path, n_bytes: int | None = None) -> None:
+    """Raise the system's own error unless the slide's files, or their first bytes, can be read."""
+    for name in slide_files(path):
+        with name.open("rb") as file:
+            while file.read(n_bytes or 1 << 22) and not n_bytes:
+                pass
+
+
+@contextmanager
+def blame_slide(path: Path, doing: str) -> Iterator[None]:
+    """Turn a decoder's error into `UnusableSlide`, unless the machine is at fault."""
+    try:
+        yield
+    except (HemilError, OSError, MemoryError, ImportError):
+        raise
+    except Exception as error:  # Parsers of damaged files raise errors of every type.
+        cause = str(error).replace(str(path), path.name) or type(error).__name__
+        if any(word in cause.replace(path.stem, "").lower() for word in _MACHINE_WORDS):
+            raise OSError(f"The machine failed to read {path}: {cause}") from error
+        raise UnusableSlide(
+            f"Cannot {doing} ({cause}). The file is damaged or incomplete: "
+            "copy it again from its source, or scan the slide again."
+        ) from error

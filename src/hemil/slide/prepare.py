@@ -1,0 +1,106 @@
+"""All that is done to one slide before it is embedded: mask, tiles and stain matrix, on disk."""
+
+import logging
+from dataclasses import replace
+from pathlib import Path
+
+import cv2
+import numpy as np
+
+from hemil.config.slides import MaskSettings, StainSettings, TileSettings
+from hemil.errors import UnusableSlide
+from hemil.slide.grid import TileGrid, write_grid
+from hemil.slide.levels import Pixels
+from hemil.slide.reader import Slide, open_slide, resize
+from hemil.slide.records import SlideRecord, write_record
+from hemil.slide.stains import MAX_PIXELS, StainFit, fit_stains, write_stains
+from hemil.slide.tiles import read_tiles
+from hemil.slide.tiling import Survey, survey_slide
+from hemil.store import Results, atomic, remove
+
+logger = logging.getLogger(__name__)
+OVERVIEW_PX = 2048
+N_STAIN_TILES = 48
+
+
+def prepare_slide(
+    path: Path,
+    slide_id: str,
+    results: Results,
+    *,
+    tiles: TileSettings,
+    mask: MaskSettings,
+    stains: StainSettings | None,
+    mpp: float | None = None,
+    region: Path | None = None,
+) -> SlideRecord:
+    """Write a slide's files under `results`, the record last. An unusable slide gets only that."""
+    record = SlideRecord("excluded")
+    try:
+        with open_slide(path, mpp) as slide:
+            record = replace(
+                record,
+                mpp=slide.mpp,
+                width=slide.width,
+                height=slide.height,
+                bounds=slide.bounds,
+                scanner=slide.scanner,
+            )
+            survey = survey_slide(slide, tiles, mask, region)
+            fit = fit_slide_stains(slide, survey.grid, stains) if stains else None
+    except UnusableSlide as error:
+        logger.warning(f"Slide '{slide_id}' is excluded. {error}")
+        _remove_files(results, slide_id)
+        record = replace(record, reason=" ".join(str(error).split()))
+    else:
+        _remove_files(results, slide_id)
+        _write_image(results.mask(slide_id), survey.mask.astype(np.uint8) * 255)
+        _write_image(results.overview(slide_id), _overview(survey, slide.width, slide.height))
+        write_grid(results.tiles(slide_id), survey.grid)
+        notes = list(survey.notes)
+        if stains and fit:
+            write_stains(results.stains(slide_id), fit, stains.method)
+            if fit.fallback:
+                notes.append(f"Standard stain colours are used, because {fit.fallback}.")
+        tissue_px = int(survey.mask.sum()) * survey.mask_downsample**2
+        record = replace(
+            record,
+            status="ok",
+            n_tiles=len(survey.grid.coords),
+            size=survey.grid.size,
+            size_px=survey.grid.size_px,
+            tissue_share=round(min(1, tissue_px / (slide.bounds[2] * slide.bounds[3])), 6),
+            notes=notes,
+        )
+    write_record(results.record(slide_id), record)
+    return record
+
+
+def fit_slide_stains(slide: Slide, grid: TileGrid, settings: StainSettings) -> StainFit:
+    """Fit a stain matrix to pixels drawn from tiles all over the slide."""
+    rng = np.random.default_rng(0)
+    sample = replace(grid, coords=rng.permutation(grid.coords)[:N_STAIN_TILES])
+    per_tile = 2 * MAX_PIXELS // len(sample.coords)
+    places = rng.permutation(grid.size_px**2)[:per_tile]
+    pixels = [block.reshape(len(block), -1, 3)[:, places] for _, block in read_tiles(slide, sample)]
+    return fit_stains(np.concatenate(pixels), settings.method)
+
+
+def _overview(survey: Survey, width: int, height: int) -> Pixels:
+    """Return the picture without its padding, in OpenCV's order of colours."""
+    width, height = (max(1, round(side / survey.picture_downsample)) for side in (width, height))
+    scale = min(1, OVERVIEW_PX / max(width, height))
+    shape = (max(1, round(side * scale)) for side in (width, height))
+    return cv2.cvtColor(resize(survey.picture[:height, :width], *shape), cv2.COLOR_RGB2BGR)
+
+
+def _write_image(path: Path, pixels: np.ndarray) -> None:
+    options = {".jpg": [cv2.IMWRITE_JPEG_QUALITY, 80], ".png": []}[path.suffix]
+    with atomic(path) as partial:
+        # `imwrite` would not raise on a full disk.
+        partial.write_bytes(cv2.imencode(path.suffix, pixels, options)[1].tobytes())
+
+
+def _remove_files(results: Results, slide_id: str) -> None:
+    for path_of in (results.record, results.mask, results.overview, results.tiles, results.stains):
+        remove(path_of(slide_id))

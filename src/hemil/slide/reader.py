@@ -1,0 +1,118 @@
+"""Opening a slide of any format, and reading regions of it at any scale."""
+
+import math
+from pathlib import Path
+from typing import Self
+
+import cv2
+import numpy as np
+from openslide import OpenSlide
+
+from hemil.errors import HemilError, UnusableSlide
+from hemil.slide.faults import blame_slide, check_readable
+from hemil.slide.levels import WHITE, Level, Pixels, Pyramid, Window
+from hemil.slide.scale import choose_mpp
+from hemil.slide.scanner_formats import open_scanner_format
+from hemil.slide.tiff_format import open_tiff
+
+SCALE_TOLERANCE = 0.03
+"""A level this close to the scale asked for counts as fine enough."""
+PIECE_PX = 2048
+"""Large regions are decoded in pieces of about this side."""
+_TIFF_STARTS = (b"II*\0", b"MM\0*", b"II+\0", b"MM\0+")
+
+# Callers choose how many threads read; OpenCV would add one for each core of the machine.
+cv2.setNumThreads(0)
+
+
+class Slide:
+    """An open slide. Positions are level-0 pixels, and reads are thread-safe."""
+
+    def __init__(self, pyramid: Pyramid, mpp: float) -> None:
+        self.mpp = mpp
+        self.width, self.height, self.bounds = pyramid.width, pyramid.height, pyramid.bounds
+        self.scanner, self.notes = pyramid.scanner, pyramid.notes
+        self._pyramid = pyramid
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    def close(self) -> None:
+        self._pyramid.close()
+
+    def source(self, downsample: float) -> tuple[Level, int]:
+        """Return the coarsest level that is fine enough, and how far its decoder may shrink it."""
+        limit = downsample * (1 + SCALE_TOLERANCE)
+        levels = self._pyramid.levels
+        level = next((each for each in levels[::-1] if each.downsample <= limit), levels[0])
+        shrink = max((n for n in level.shrinks if level.downsample * n <= limit), default=1)
+        return level, shrink
+
+    def read_region(
+        self, x: int, y: int, width: int, height: int, downsample: float = 1.0
+    ) -> Pixels:
+        """Return `width` by `height` pixels that each span `downsample` of level 0, from (x, y)."""
+        level, shrink = self.source(downsample)
+        ratio = downsample / (level.downsample * shrink)
+        # A file in strips is read in bands, or each strip would be decoded many times.
+        across = max(PIECE_PX, level.stored_width // shrink)
+        piece_width = max(1, math.ceil(across / ratio))
+        piece_height = max(1, int(PIECE_PX**2 / across / ratio))
+        pixels = np.full((height, width, 3), WHITE, np.uint8)
+        for top in range(0, height, piece_height):
+            for left in range(0, width, piece_width):
+                piece = pixels[top : top + piece_height, left : left + piece_width]
+                corner = round(x + left * downsample), round(y + top * downsample)
+                if corner[0] < self.width and corner[1] < self.height:
+                    h, w = (max(1, round(side * ratio)) for side in piece.shape[:2])
+                    source = level.read(Window(*corner, w, h, shrink))
+                    piece[:] = resize(source, piece.shape[1], piece.shape[0])
+        return pixels
+
+
+def resize(pixels: Pixels, width: int, height: int) -> Pixels:
+    if pixels.shape[:2] == (height, width):
+        return pixels
+    # Averaging by area prevents aliasing, but blurs needlessly where the size barely changes.
+    method = cv2.INTER_AREA if pixels.shape[1] > 1.25 * width else cv2.INTER_CUBIC
+    return cv2.resize(pixels, (width, height), interpolation=method)
+
+
+def open_slide(path: Path, mpp: float | None = None) -> Slide:
+    """Read a slide's header. `mpp` overrides the file's scale."""
+    pyramid = open_pyramid(Path(path))
+    try:
+        return Slide(pyramid, choose_mpp(pyramid.mpp_xy, mpp))
+    except UnusableSlide:
+        pyramid.close()
+        raise
+
+
+def open_pyramid(path: Path) -> Pyramid:
+    with path.open("rb") as file:
+        start = file.read(4)
+    if path.suffix.lower() == ".mrxs" and not (folder := path.with_suffix("")).is_dir():
+        raise HemilError(f"{path} needs its folder {folder}, which is missing. Copy it there.")
+    try:
+        return _open_by_format(path, start)
+    except UnusableSlide:
+        # Libraries hide the system's errors. Blame the slide only if it fails twice on a disk
+        # that works.
+        check_readable(path, n_bytes=1 << 20)
+        return _open_by_format(path, start)
+
+
+def _open_by_format(path: Path, start: bytes) -> Pyramid:
+    with blame_slide(path, "open the slide"):
+        # Of generic TIFFs, OpenSlide misses the OME scale, sub-images and some compressions.
+        if OpenSlide.detect_format(path) not in (None, "generic-tiff"):
+            return open_scanner_format(path)
+        if start in _TIFF_STARTS:
+            return open_tiff(path)
+    raise UnusableSlide(
+        f"The file is {'not a slide in any known format' if start else 'empty'}. Copy it again "
+        "from its source, or export it from the scanner's software as a tiled TIFF or OME-TIFF."
+    )

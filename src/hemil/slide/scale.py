@@ -1,0 +1,84 @@
+"""A slide's scale, in microns a pixel: what its file states, and never a guess."""
+
+from collections.abc import Mapping
+
+from defusedxml.ElementTree import fromstring
+from tifffile import RESUNIT, TiffFile, TiffPage
+
+from hemil.config.slides import MAX_MPP, MIN_MPP
+from hemil.errors import UnusableSlide
+
+MAX_SKEW = 0.03
+_MICRONS_IN = {
+    **dict.fromkeys(("µm", "μm", "um", "\\u00b5m", "micron", "microns", "micrometer"), 1.0),
+    **{"nm": 1e-3, "mm": 1e3, "millimeter": 1e3, "cm": 1e4, "centimeter": 1e4, "m": 1e6},
+    **{"in": 25400.0, "inch": 25400.0},
+}
+_FILL_IN = "Fill in the sheet's `mpp` column with the scan's microns a pixel."
+
+Scale = tuple[float, float]
+
+
+def choose_mpp(stated: Scale | None, override: float | None) -> float:
+    """Return the user's scale, or else the file's if a microscope could have it."""
+    limits = f"outside the limits of {MIN_MPP:g} to {MAX_MPP:g}"
+    if override is not None:
+        if not MIN_MPP <= override <= MAX_MPP:
+            raise UnusableSlide(f"The given `mpp` of {override:g} is {limits}. Correct it.")
+        return override
+    if stated is None:
+        raise UnusableSlide(f"The file does not state its scale. {_FILL_IN}")
+    x, y = stated
+    if not MIN_MPP <= x <= MAX_MPP:
+        coarse = " If the scale is right, the image is too coarse: use the full-resolution scan."
+        raise UnusableSlide(
+            f"The file states a scale of {x:.4g} microns a pixel, {limits}. {_FILL_IN}"
+            + coarse * (x > MAX_MPP)
+        )
+    if not abs(y / x - 1) <= MAX_SKEW:
+        raise UnusableSlide(
+            f"The file states pixels of {x:.4g} by {y:.4g} microns, which are not square. "
+            f"If that is wrong: {_FILL_IN}"
+        )
+    return x
+
+
+def openslide_scale(properties: Mapping[str, str]) -> Scale | None:
+    if x := float(properties.get("openslide.mpp-x", 0)):
+        return x, float(properties.get("openslide.mpp-y", x))
+    x, y = (float(properties.get(f"tiff.{axis}Resolution", 0)) for axis in "XY")
+    return _from_resolution(x, y, properties.get("tiff.ResolutionUnit", ""))
+
+
+def tiff_scale(tiff: TiffFile, page: TiffPage, image_number: int) -> Scale | None:
+    if tiff.is_ome and (scale := _ome_scale(tiff.ome_metadata or "", page, image_number)):
+        return scale
+    if "XResolution" not in page.tags:
+        return None
+    unit = RESUNIT(page.resolutionunit).name
+    if unit == "NONE" and tiff.imagej_metadata:
+        unit = str(tiff.imagej_metadata.get("unit"))
+    (x, x_over), (y, y_over) = (page.tags.valueof(f"{axis}Resolution", (0, 1)) for axis in "XY")
+    return _from_resolution(x_over and x / x_over, y_over and y / y_over, unit)
+
+
+def _from_resolution(x: float, y: float, unit: str) -> Scale | None:
+    microns = _MICRONS_IN.get(unit.lower())
+    # Writers that know no scale store a resolution of 1.
+    if not microns or x <= 0 or (x == 1 and microns > 1):
+        return None
+    return microns / x, microns / (y or x)
+
+
+def _ome_scale(xml: str, page: TiffPage, image_number: int) -> Scale | None:
+    images = fromstring(xml).findall("{*}Image/{*}Pixels")
+    # Images that live in other files shift the numbering, so the size must fit too.
+    for image in [*images[image_number:], *images[:image_number]]:
+        if image.get("SizeX") == str(page.imagewidth):
+            x, y = (
+                float(image.get(f"PhysicalSize{axis}", 0))
+                * _MICRONS_IN.get(image.get(f"PhysicalSize{axis}Unit", "µm"), 0)
+                for axis in "XY"
+            )
+            return (x, y or x) if x else None
+    return None

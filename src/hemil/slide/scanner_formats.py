@@ -1,0 +1,95 @@
+"""Scanners' own formats, through OpenSlide."""
+
+from collections.abc import Mapping
+from contextlib import ExitStack
+from pathlib import Path
+
+import numpy as np
+from openslide import OpenSlide, OpenSlideError
+from tifffile import COMPRESSION, PHOTOMETRIC, TiffFile, TiffPage
+
+from hemil.slide.faults import blame_slide, check_readable
+from hemil.slide.levels import Level, Pixels, Pyramid, Window, on_white
+from hemil.slide.scale import openslide_scale
+from hemil.slide.tiff_level import TiffLevel
+
+# Their levels are plain grids of TIFF tiles. Other vendors' tiles overlap or are offset.
+_PLAIN_VENDORS = ("aperio", "philips")
+_SCANNER_KEYS = (
+    *("aperio.ScanScope ID", "tiff.Model", "leica.device-model", "dicom.ManufacturerModelName"),
+    *("philips.DICOM_DEVICE_SERIAL_NUMBER", "mirax.NONHIERLAYER_0_SECTION.SCANNER_HARDWARE_ID"),
+)
+
+
+class OpenSlideLevel(Level):
+    """A level that OpenSlide decodes, and whose stored tiles it caches."""
+
+    def __init__(self, path: Path, slide: OpenSlide, number: int) -> None:
+        self._path, self._slide, self._number = path, slide, number
+        self.downsample = slide.level_downsamples[number]
+
+    def read(self, window: Window, decoded: Mapping[int, Pixels] | None = None) -> Pixels:
+        request = (window.x, window.y), self._number, (window.width, window.height)
+        with blame_slide(self._path, f"read the slide at x={window.x}, y={window.y}"):
+            try:
+                image = self._slide.read_region(*request)
+            except OpenSlideError:
+                # OpenSlide words a failed disk like a damaged file, and a handle never recovers.
+                # Only an error that comes back on a disk that works is the slide's.
+                check_readable(self._path)
+                self._slide = OpenSlide(self._path)
+                image = self._slide.read_region(*request)
+        return on_white(np.asarray(image))
+
+
+def open_scanner_format(path: Path) -> Pyramid:
+    """Open a slide with OpenSlide, and bypass it for the levels whose tiles we can decode."""
+    with ExitStack() as stack:
+        slide = stack.enter_context(OpenSlide(path))
+        properties = slide.properties
+        vendor = properties["openslide.vendor"]
+        levels: list[Level] = [OpenSlideLevel(path, slide, n) for n in range(slide.level_count)]
+        if vendor in _PLAIN_VENDORS:
+            tiff = stack.enter_context(TiffFile(path))
+            for number, page in enumerate(_level_pages(tiff, slide)):
+                if _decodes_like_openslide(page):
+                    level = TiffLevel(path, [page], slide.level_downsamples[number])
+                    # OpenSlide redraws what an Aperio level lacks from the finer levels.
+                    if not (vendor == "aperio" and number > 0 and level.is_sparse):
+                        levels[number] = level
+        width, height = slide.dimensions
+        whole = {"x": 0, "y": 0, "width": width, "height": height}
+        x, y, w, h = (int(properties.get(f"openslide.bounds-{k}", v)) for k, v in whole.items())
+        model = next((properties[key] for key in _SCANNER_KEYS if key in properties), "")
+        return Pyramid(
+            levels=levels,
+            width=width,
+            height=height,
+            bounds=(x, y, w, h),
+            mpp_xy=openslide_scale(properties),
+            scanner=f"{vendor} {model}".strip(),
+            close=stack.pop_all().close,
+        )
+
+
+def _level_pages(tiff: TiffFile, slide: OpenSlide) -> list[TiffPage]:
+    """Return the page of each of OpenSlide's levels, or none if they do not pair up."""
+    pages = [page for page in map(lambda page: page.aspage(), tiff.pages) if page.is_tiled]
+    # Philips pads each level to whole tiles, and OpenSlide leaves the padding out.
+    paired = len(pages) == slide.level_count and all(
+        abs(page.imagewidth - width) <= page.tilewidth
+        and abs(page.imagelength - height) <= page.tilelength
+        for page, (width, height) in zip(pages, slide.level_dimensions, strict=True)
+    )
+    return pages if paired else []
+
+
+def _decodes_like_openslide(page: TiffPage) -> bool:
+    if (page.samplesperpixel, page.bitspersample, page.imagedepth) != (3, 8, 1):
+        return False
+    if page.compression == COMPRESSION.JPEG:
+        return page.photometric in (PHOTOMETRIC.RGB, PHOTOMETRIC.YCBCR)
+    # OpenSlide converts the colours of Aperio's YCbCr JPEG 2000 in its own way.
+    return (
+        page.photometric == PHOTOMETRIC.RGB and page.compression != COMPRESSION.APERIO_JP2000_YCBC
+    )

@@ -1,0 +1,61 @@
+"""Reading many tiles at speed."""
+
+from collections.abc import Iterator, Mapping
+from concurrent.futures import ThreadPoolExecutor
+from functools import partial
+
+import numpy as np
+from jaxtyping import Int64, UInt8
+
+from hemil.slide.grid import TileGrid
+from hemil.slide.levels import Pixels, Window
+from hemil.slide.reader import PIECE_PX, Slide, resize
+
+MAX_BLOCK_TILES = 256
+
+Block = tuple[Int64[np.ndarray, " tile"], UInt8[np.ndarray, "tile height width 3"]]
+
+
+def read_tiles(slide: Slide, grid: TileGrid, *, threads: int = 1) -> Iterator[Block]:
+    """Yield blocks of (row numbers in `grid.coords`, pixels), from the top of the slide down.
+
+    A stored tile is decoded when first needed and dropped after its last use, so about one
+    row of them is in memory. The blocks do not depend on `threads`.
+    """
+    downsample = grid.size / grid.size_px
+    level, shrink = slide.source(downsample)
+    side = max(1, round(grid.size / (level.downsample * shrink)))
+    in_pieces = side > 2 * PIECE_PX
+    per_block = min(MAX_BLOCK_TILES, max(1, PIECE_PX**2 // max(side, grid.size_px) ** 2))
+    order = np.lexsort(grid.coords.T)
+    blocks = [order[start : start + per_block] for start in range(0, len(order), per_block)]
+
+    def windows(rows: np.ndarray) -> list[Window]:
+        return [Window(x, y, side, side, shrink) for x, y in grid.coords[rows].tolist()]
+
+    def needs(rows: np.ndarray) -> np.ndarray:
+        under = [] if in_pieces else map(level.stored_tiles, windows(rows))
+        return np.array(sorted(set().union(*under)), np.int64)
+
+    def cut(decoded: Mapping[int, Pixels], window: Window, out: Pixels) -> None:
+        if in_pieces:
+            out[:] = slide.read_region(window.x, window.y, grid.size_px, grid.size_px, downsample)
+        else:
+            out[:] = resize(level.read(window, decoded), grid.size_px, grid.size_px)
+
+    needed = [needs(rows) for rows in blocks]
+    last_use = np.zeros(1 + max((each.max(initial=0) for each in needed), default=0), np.int64)
+    for number, indices in enumerate(needed):
+        last_use[indices] = number
+
+    decoded: dict[int, Pixels] = {}
+    with ThreadPoolExecutor(threads) as pool:
+        run = pool.map if threads > 1 else map
+        for number, (rows, indices) in enumerate(zip(blocks, needed, strict=True)):
+            new = [index for index in indices.tolist() if index not in decoded]
+            decoded.update(zip(new, run(partial(level.decode, shrink=shrink), new), strict=True))
+            pixels = np.empty((len(rows), grid.size_px, grid.size_px, 3), np.uint8)
+            list(run(partial(cut, decoded), windows(rows), pixels))
+            for index in indices[last_use[indices] == number].tolist():
+                del decoded[index]
+            yield rows, pixels
