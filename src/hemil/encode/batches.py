@@ -1,0 +1,74 @@
+"""Reads slides into batches of tiles. No batch spans two slides, so none depends on its job."""
+
+from collections.abc import Callable, Generator, Iterable, Iterator
+from dataclasses import dataclass
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+import numpy as np
+from jaxtyping import Int64
+
+from hemil import slide as slides
+from hemil.encode.spec import Tiles
+from hemil.errors import UnusableSlide
+
+if TYPE_CHECKING:
+    from hemil.slide import TileGrid
+
+
+@dataclass(frozen=True)
+class SlideTiles:
+    """The tiles to embed from one slide file."""
+
+    path: Path
+    mpp: float | None
+    """Overrides the file's scale."""
+    grid: "TileGrid"
+
+
+@dataclass(frozen=True)
+class Batch:
+    item: SlideTiles
+    rows: Int64[np.ndarray, " tile"]
+    """Row numbers in the grid."""
+    tiles: Tiles
+
+
+@dataclass(frozen=True)
+class End:
+    """Follows a slide's last batch."""
+
+    item: SlideTiles
+    outcome: float | UnusableSlide
+    """The scale at which the slide was read, or why it could not be."""
+
+
+def read_batches(
+    items: Iterable[SlideTiles], batch_size: Callable[[int], int], threads: int
+) -> Generator[list[Batch | End], None, None]:
+    """Yield each block's batches as it is decoded. Only a slide's last batch may be short."""
+    for item in items:
+        try:
+            yield from _read_slide(item, batch_size(item.grid.size_px), threads)
+        except UnusableSlide as error:
+            yield [End(item, error)]
+
+
+def _read_slide(item: SlideTiles, size: int, threads: int) -> Iterator[list[Batch | End]]:
+    if not len(item.grid.coords):
+        raise UnusableSlide("it has no tiles")
+    held: list[tuple[np.ndarray, Tiles]] = []
+    n_held, n_unread = 0, len(item.grid.coords)
+    with slides.open_slide(item.path, item.mpp) as slide:
+        for block in slides.read_tiles(slide, item.grid, threads=threads):
+            held.append(block)
+            n_held, n_unread = n_held + len(block[0]), n_unread - len(block[0])
+            n_ready = n_held - n_held % size if n_unread else n_held
+            if not n_ready:
+                continue
+            rows, tiles = map(np.concatenate, zip(*held, strict=True)) if held[1:] else block
+            n_held -= n_ready
+            held = [(rows[n_ready:], tiles[n_ready:])] if n_held else []
+            parts = (slice(start, start + size) for start in range(0, n_ready, size))
+            batches = [Batch(item, rows[part], tiles[part]) for part in parts]
+            yield [*batches] if n_unread else [*batches, End(item, slide.mpp)]

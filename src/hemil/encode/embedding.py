@@ -1,0 +1,129 @@
+"""Embedding tiles and slides at speed: reading and computing overlap, within and across slides."""
+
+import logging
+from collections import deque
+from collections.abc import Generator, Iterable, Iterator
+from concurrent.futures import Future, ThreadPoolExecutor, wait
+from contextlib import closing
+from pathlib import Path
+
+import numpy as np
+from safetensors import SafetensorError
+
+from hemil.encode.batches import Batch, End, SlideTiles, read_batches
+from hemil.encode.runners import Features, load_runner
+from hemil.encode.spec import WEIGHTS_FILE, Tiles, damaged, read_spec
+from hemil.errors import HemilError, UnusableSlide
+from hemil.progress import Progress
+from hemil.store import Bag
+
+logger = logging.getLogger(__name__)
+
+GPU_BLOCKS_AHEAD = 4
+
+
+class Encoder:
+    """An encoder folder, loaded for the fastest device and precision that this machine has."""
+
+    def __init__(self, folder: Path, threads: int) -> None:
+        self.folder, self.spec = folder, read_spec(folder)
+        if not (folder / WEIGHTS_FILE).is_file():
+            raise damaged(folder, f"it has no {WEIGHTS_FILE}")
+        try:
+            self._runner = load_runner(folder, self.spec, threads)
+        except SafetensorError as error:
+            raise damaged(folder, error) from None
+        logger.info(f"Embedding with {self.spec.source}: {self._runner.description}.")
+        self._streams = ThreadPoolExecutor(self._runner.n_streams, "embed")
+        if self._runner.on_gpu:
+            # The cores have nothing to do but read.
+            self._reader, self._n_ahead = ThreadPoolExecutor(1, "read"), GPU_BLOCKS_AHEAD
+            self._read_threads = threads
+        else:
+            # The streams take turns at reading, one block ahead.
+            self._reader, self._n_ahead = self._streams, 1
+            self._read_threads = max(1, threads // 2)
+
+    def embed(self, tiles: Tiles) -> Features:
+        """Return one row of features for each RGB tile."""
+        tiles = np.asarray(tiles)
+        if (
+            tiles.dtype != np.uint8
+            or tiles.ndim != 4
+            or tiles.shape[3] != 3
+            or 0 in tiles.shape[1:]
+        ):
+            raise HemilError(
+                f"Tiles must be uint8 of shape (n, height, width, 3), not {tiles.dtype} of shape "
+                f"{tiles.shape}."
+            )
+        size = self._runner.batch_size(max(tiles.shape[1:3]))
+        batches = [tiles[start : start + size] for start in range(0, len(tiles), size)]
+        none = np.empty((0, self.spec.width), np.float32)
+        return np.concatenate([none, *self._streams.map(self._embed_batch, batches)])
+
+    def embed_slides(self, items: Iterable[SlideTiles]) -> Iterator[Bag | UnusableSlide]:
+        """Yield each slide's bag, or why it has none, in order."""
+        features = None
+        with closing(self._steps(items)) as steps:
+            for step, computed in steps:
+                grid = step.item.grid
+                if features is None:
+                    features = np.empty((len(grid.coords), self.spec.width), np.float32)
+                    progress = Progress(f"Embedding {step.item.path.name}", len(features), "tiles")
+                if isinstance(step, Batch):
+                    features[step.rows] = computed
+                    progress.advance(len(step.rows))
+                    continue
+                if isinstance(step.outcome, UnusableSlide):
+                    yield step.outcome
+                else:
+                    yield Bag(features, grid.coords, grid.size, step.outcome, grid.size_px)
+                features = None
+
+    def _embed_batch(self, tiles: Tiles, origin: object = "these tiles") -> Features:
+        features = self._runner(self.spec.prepare(tiles))
+        if not np.isfinite(features).all():
+            raise HemilError(
+                f"The encoder in {self.folder} gives NaN or infinite features for {origin}. Its "
+                "weights are damaged or its training diverged: delete it and run again."
+            )
+        return features
+
+    def _compute(self, step: Batch | End) -> Features | None:
+        return self._embed_batch(step.tiles, step.item.path) if isinstance(step, Batch) else None
+
+    def _steps(
+        self, items: Iterable[SlideTiles]
+    ) -> Generator[tuple[Batch | End, Features | None], None, None]:
+        """Yield every batch with its features, in order, with a bounded amount of work ahead."""
+        blocks = read_batches(items, self._runner.batch_size, self._read_threads)
+
+        def read() -> Future[list[Batch | End] | None]:
+            return self._reader.submit(next, blocks, None)
+
+        reading = deque(read() for _ in range(self._n_ahead))
+        computing: deque[tuple[Batch | End, Future[Features | None]]] = deque()
+        try:
+            while reading:
+                if block := reading.popleft().result():
+                    # Queued first, so that one stream reads while the others compute.
+                    reading.append(read())
+                    computing.extend(
+                        (step, self._streams.submit(self._compute, step)) for step in block
+                    )
+                n_kept = 2 * self._runner.n_streams if reading else 0
+                while computing and (len(computing) > n_kept or computing[0][1].done()):
+                    step, future = computing.popleft()
+                    yield step, future.result()
+        finally:
+            for _, future in computing:
+                future.cancel()
+            # The open slide can only be closed once nothing reads it.
+            wait(reading)
+            blocks.close()
+
+
+def load_encoder(folder: Path, *, threads: int) -> Encoder:
+    """Load an encoder folder, offline, to compute on at most `threads` cores."""
+    return Encoder(Path(folder), threads)

@@ -1,0 +1,54 @@
+"""The runtimes that embed batches of tiles, and the choice between them."""
+
+import os
+from pathlib import Path
+from typing import Protocol
+
+import numpy as np
+from jaxtyping import Float32
+
+from hemil.encode.spec import Spec, Tiles
+
+Features = Float32[np.ndarray, "tile feature"]
+
+# NVIDIA's driver, the same under WSL, and AMD's.
+_GPU_DRIVERS = ("/dev/nvidiactl", "/dev/dxg", "/dev/kfd")
+
+
+class Runner(Protocol):
+    """Embeds batches. `n_streams` threads may call it at once."""
+
+    on_gpu: bool
+    n_streams: int
+    description: str
+
+    def batch_size(self, side_px: int) -> int:
+        """The most tiles of this side that one call takes."""
+
+    def __call__(self, tiles: Tiles) -> Features:
+        """Embed tiles that `Spec.prepare` has brought to the network's size."""
+
+
+def cpu_batch_size(side_px: int) -> int:
+    """As many tiles as keep one core's activations in its cache."""
+    return max(1, 256**2 // side_px**2)
+
+
+def _has_gpu() -> bool:
+    # Importing torch to ask takes seconds, which a machine with no driver is spared.
+    hidden = os.environ.get("CUDA_VISIBLE_DEVICES") == ""
+    if hidden or not any(Path(driver).exists() for driver in _GPU_DRIVERS):
+        return False
+    from hemil.device import pick_device
+
+    return pick_device().type == "cuda"
+
+
+def load_runner(folder: Path, spec: Spec, threads: int) -> Runner:
+    if spec.library == "resnet" and not _has_gpu():
+        from hemil.encode.runners.openvino import OpenVinoRunner
+
+        return OpenVinoRunner(folder, spec, threads)
+    from hemil.encode.runners.torch import TorchRunner
+
+    return TorchRunner(folder, threads)

@@ -1,0 +1,92 @@
+"""`encoder.json`: what an encoder folder holds, and how tiles are prepared for it."""
+
+from pathlib import Path
+from typing import Any, Literal
+
+import numpy as np
+from jaxtyping import UInt8
+from pydantic import BaseModel, ConfigDict, ValidationError
+
+from hemil.config.recipes import Pooling
+from hemil.errors import HemilError
+from hemil.store import check_format, read_json, write_json
+
+FORMAT_VERSION = 1
+SPEC_FILE = "encoder.json"
+WEIGHTS_FILE = "model.safetensors"
+
+Tiles = UInt8[np.ndarray, "tile height width 3"]
+
+
+class Spec(BaseModel):
+    """Describes a network. Other keys of `encoder.json` are notes on where it came from."""
+
+    model_config = ConfigDict(frozen=True)
+
+    library: Literal["resnet", "timm", "transformers"]
+    source: str
+    width: int
+    """Features a tile."""
+    mean: tuple[float, float, float]
+    std: tuple[float, float, float]
+    """With `mean`, normalises RGB values that run from 0 to 1."""
+    input_px: int | None = None
+    """The side that the network takes; `None` if it takes tiles as they are."""
+    resize_px: int | None = None
+    """Tiles are resized to this side, and then their central `input_px` is cut out."""
+    interpolation: Literal["nearest", "lanczos", "bilinear", "bicubic", "box", "hamming"] = (
+        "bilinear"
+    )
+    layers: tuple[Literal[1, 2, 3, 4], ...] = ()
+    """The pooled layers of the ResNet50."""
+    pooling: Pooling = "own"
+    architecture: dict[str, Any] = {}
+    """What the library needs to build the network again."""
+
+    def prepare(self, tiles: Tiles) -> Tiles:
+        """Resize and crop tiles with Pillow, as the models' own libraries do."""
+        side, resize_px = self.input_px, self.resize_px
+        if (
+            side is None
+            or resize_px is None
+            or tiles.shape[1:3] == (side, side) == (resize_px,) * 2
+        ):
+            return tiles
+        from PIL import Image
+
+        margin = (resize_px - side) / 2
+        # An odd margin is rounded by torchvision and floored by transformers.
+        start = int(margin) if self.library == "transformers" else round(margin)
+        box = (start, start, start + side, start + side)
+        method = Image.Resampling[self.interpolation.upper()]
+        return np.stack(
+            [
+                Image.fromarray(tile).resize((resize_px, resize_px), method).crop(box)
+                for tile in tiles
+            ]
+        )
+
+
+def write_spec(folder: Path, spec: Spec, extra: dict[str, Any]) -> None:
+    write_json(folder / SPEC_FILE, {"format_version": FORMAT_VERSION, **spec.model_dump(), **extra})
+
+
+def read_spec(folder: Path) -> Spec:
+    path = folder / SPEC_FILE
+    if not path.is_file():
+        raise HemilError(f"{folder} is no encoder folder: it has no {SPEC_FILE}.")
+    values = read_json(path)
+    if not isinstance(values, dict):
+        raise damaged(folder, f"{SPEC_FILE} holds no mapping")
+    check_format(path, values.get("format_version"), FORMAT_VERSION)
+    try:
+        return Spec.model_validate(values)
+    except ValidationError as error:
+        keys = ", ".join(str(problem["loc"][0]) for problem in error.errors())
+        raise damaged(folder, f"{SPEC_FILE} has bad values for {keys}") from None
+
+
+def damaged(folder: Path, cause: object) -> HemilError:
+    return HemilError(
+        f"The encoder in {folder} is damaged ({cause}). Copy it again, or delete it and run again."
+    )
