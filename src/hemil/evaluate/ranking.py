@@ -61,7 +61,7 @@ class AveragePrecision:
         order = np.argsort(-scores, kind="stable")
         sides = order[truth[order]], order[~truth[order]]
         self._patients = [patients[side] for side in sides]
-        self._patient_sizes = [len(side) / len(np.unique(side)) for side in self._patients]
+        self._patient_size = len(sides[0]) / len(np.unique(self._patients[0]))
         # How many cases of each side score at least as high as each positive one.
         self._n_above = [
             np.searchsorted(-scores[side], -scores[sides[0]], "right") for side in sides
@@ -76,13 +76,10 @@ class AveragePrecision:
             above.append(running.take(n_above, axis=1))
             totals.append(running[:, -1])
         hits, called = above[0], above[0] + above[1]
-        phantoms = resamples.phantoms[class_index].T * self._patient_sizes
-        positive, negative = phantoms.T.astype(hits.dtype)
-        n_positive = totals[0] + positive
-
-        # Wrong phantoms are a negative ranked first and a positive ranked last.
-        low = np.vecdot(weights[0], hits / (called + negative[:, None]))
-        low += positive * n_positive / (n_positive + totals[1] + negative)
-        first = positive[:, None]
-        high = np.vecdot(weights[0], (hits + first) / (called + first)) + positive
+        phantom = resamples.phantoms[class_index].sum(axis=0) * self._patient_size
+        n_positive = totals[0] + phantom
+        # The phantom is a positive case, ranked last or first.
+        low = np.vecdot(weights[0], hits / called) + phantom * n_positive / (n_positive + totals[1])
+        first = phantom.astype(hits.dtype)[:, None]
+        high = np.vecdot(weights[0], (hits + first) / (called + first)) + phantom
         return np.minimum(np.stack([low, high]) / n_positive, 1)

@@ -14,11 +14,10 @@ from hemil.store import Bag
 OLD_STAMP_PX, OLD_STAMP_UM = 224, 256
 
 
-def import_features(path: Path, mpp: float | None = None) -> Bag:
+def import_features(path: Path) -> Bag:
     """Read one slide's features. An empty or unreadable file raises `UnusableSlide`.
 
-    `mpp` is the slide's level-0 scale. It turns STAMP's microns into level-0 pixels; without it
-    they stay microns, and the bag's `mpp` is 1.
+    STAMP's files give microns and not the slide's scale, so their bags have an `mpp` of 1.
     """
     read = READERS.get(path.suffix.lower())
     if read is None:
@@ -28,7 +27,7 @@ def import_features(path: Path, mpp: float | None = None) -> Bag:
     try:
         contents = read(path)
         features = _finite_features(contents, path)
-        coords, step, mpp = _place_tiles(contents, mpp)
+        coords, step, mpp = _place_tiles(contents)
     except BadContents as error:
         raise UnusableSlide(f"{path} {error}.") from error
     size_px = _number(contents, "tile_size_px") or _number(contents, "patch_size")
@@ -83,11 +82,9 @@ def _stated_step_um(contents: Contents) -> float | None:
     return _number(contents, "tile_size_um") or older
 
 
-def _place_tiles(
-    contents: Contents, mpp: float | None
-) -> tuple[np.ndarray | None, float | None, float | None]:
+def _place_tiles(contents: Contents) -> tuple[np.ndarray | None, float | None, float | None]:
     """Return the bag's `coords`, `step` and `mpp`."""
-    mpp = mpp or _number(contents, "level0_mpp")
+    mpp = _number(contents, "level0_mpp")
     if contents.coords is None:
         return None, None, mpp
     coords = contents.coords.astype(np.float64)

@@ -1,0 +1,60 @@
+"""Simulate how often hemil's 95% intervals cover the truth, and its test rejects a true null."""
+
+import argparse
+from collections import Counter
+
+import numpy as np
+from scipy.special import expit, ndtr, ndtri
+
+from hemil.evaluate import paired_auc
+from hemil.evaluate.cases import Cases
+from hemil.evaluate.metrics import Metrics
+
+# Positive patients, negative patients, slides a patient, true AUC.
+DESIGNS = [
+    (49, 80, 1, 0.5),
+    (49, 80, 1, 0.9),
+    (49, 80, 1, 0.99),
+    (30, 30, 3, 0.8),
+    (10, 10, 1, 0.95),
+    (3, 60, 1, 0.9),
+]
+SHOWN = ("auc", "accuracy", "f1", "balanced_accuracy", "average_precision", "sensitivity", "brier")
+
+
+def simulate(rng, n_positive, n_negative, n_slides, auc):
+    """Return two equally good models' cases. Models, and a patient's slides, share noise."""
+    patients = np.arange(n_positive + n_negative).repeat(n_slides)
+    labels = (patients < n_positive).astype(int)
+    shared = np.sqrt(0.7) * rng.normal(size=n_positive + n_negative)[patients]
+    for _ in range(2):
+        noise = shared + np.sqrt(0.3) * rng.normal(size=len(labels))
+        p = expit(2 * (noise + np.sqrt(2) * ndtri(auc) * (labels - 0.5)))
+        yield Cases(np.arange(len(p)), patients, labels, (p > 0.5) * 1, np.stack([1 - p, p], 1))
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--trials", type=int, default=1000)
+    parser.add_argument("--resamples", type=int, default=2000)
+    args = parser.parse_args()
+    rng = np.random.default_rng(0)
+    print("positive", "negative", "slides", "true_auc", *SHOWN, "test_size", sep="\t")
+    for n_positive, n_negative, n_slides, auc in DESIGNS:
+        many = 300_000 // (n_positive + n_negative)
+        population = next(simulate(rng, n_positive * many, n_negative * many, 1, auc))
+        truth = Metrics(population, "np", 1).values()
+        truth |= {"auc": auc, "sensitivity": ndtr(ndtri(auc) / np.sqrt(2))}
+        counts = Counter()
+        for trial in range(args.trials):
+            a, b = simulate(rng, n_positive, n_negative, n_slides, auc)
+            found = Metrics(a, "np", 1).estimates(n_resamples=args.resamples, seed=trial)
+            counts.update(m for m in SHOWN if found[m].low <= truth[m] <= found[m].high)
+            scores = a.probabilities[:, 1], b.probabilities[:, 1]
+            counts["test_size"] += paired_auc(a.labels, *scores, a.patient_ids).p < 0.05
+        shares = (f"{counts[name] / args.trials:.3f}" for name in (*SHOWN, "test_size"))
+        print(n_positive, n_negative, n_slides, auc, *shares, sep="\t")
+
+
+if __name__ == "__main__":
+    main()
