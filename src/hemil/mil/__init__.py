@@ -1,0 +1,42 @@
+"""From bags to predictions: aggregators, their training, and saved models.
+
+Names load on first use, so that jobs which need no network never import torch.
+"""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from hemil.mil.aggregators.base import Aggregator, Scores, Tiles
+    from hemil.mil.ensemble import OutOfFold, out_of_fold, save_model
+    from hemil.mil.folds import TrainingSlide
+    from hemil.mil.model import Model, load_model
+    from hemil.mil.training import train_fold
+
+__all__ = [
+    "Aggregator",
+    "Model",
+    "OutOfFold",
+    "Scores",
+    "Tiles",
+    "TrainingSlide",
+    "load_model",
+    "out_of_fold",
+    "save_model",
+    "train_fold",
+]
+
+_HOMES = {
+    "aggregators.base": ("Aggregator", "Scores", "Tiles"),
+    "ensemble": ("OutOfFold", "out_of_fold", "save_model"),
+    "folds": ("TrainingSlide",),
+    "model": ("Model", "load_model"),
+    "training": ("train_fold",),
+}
+
+
+def __getattr__(name: str) -> Any:
+    for module, names in _HOMES.items():
+        if name in names:
+            return getattr(import_module(f"{__name__}.{module}"), name)
+    raise AttributeError(f"module {__name__!r} has no attribute {name!r}")

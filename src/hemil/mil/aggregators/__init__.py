@@ -1,0 +1,1 @@
+"""The aggregators, one a file. `hemil.config.aggregators.KINDS` lists them."""

@@ -1,0 +1,26 @@
+"""Gated attention-based MIL (Ilse et al. 2018)."""
+
+from torch import nn
+from torch.nn import functional as F
+
+from hemil.mil.aggregators.base import Aggregator, Scores, Tiles
+from hemil.mil.aggregators.layers import GatedAttention, two_sided
+
+
+class Abmil(Aggregator):
+    """One output for two classes, as published; one a class beyond that."""
+
+    def __init__(
+        self, n_features: int, n_classes: int, width: int = 500, attention_width: int = 128
+    ) -> None:
+        super().__init__()
+        self.embed = nn.Linear(n_features, width)
+        self.attend = GatedAttention(width, attention_width, 1, dropout=0)
+        self.head = nn.Linear(width, 1 if n_classes == 2 else n_classes)
+
+    def forward(self, tiles: Tiles) -> Scores:
+        h = F.relu(self.embed(tiles.features))
+        attention = self.attend(h)[0]
+        # The head is linear and the attention sums to 1, so pooling may come last.
+        tile_logits = two_sided(self.head(h).float())
+        return Scores((attention[:, None] * tile_logits).sum(0), attention, tile_logits)

@@ -1,0 +1,52 @@
+"""What every aggregator takes, gives and can override."""
+
+from typing import Any, ClassVar, NamedTuple
+
+from jaxtyping import Float, Int64
+from torch import Tensor, nn
+from torch.nn import functional as F
+
+from hemil.config import AggregatorSettings
+
+
+class Tiles(NamedTuple):
+    """A bag as an aggregator sees it."""
+
+    features: Float[Tensor, "tile feature"]
+    """Scaled as the settings ask. Large bags are trained on in bfloat16, under autocast."""
+    links: Int64[Tensor, "tile link"] | None = None
+    """Row numbers of each tile and its neighbours, padded with -1. `None` if the aggregator does
+    not set `uses_graph`, or each tile is linked to itself alone."""
+
+
+class Scores(NamedTuple):
+    """What an aggregator says of a bag."""
+
+    logits: Float[Tensor, " class"]
+    attention: Float[Tensor, " tile"]
+    """Each tile's weight in the pooling; not negative."""
+    tile_logits: Float[Tensor, "tile class"]
+    """What each tile says of the classes. Heatmaps are made from it."""
+
+
+class Aggregator(nn.Module):
+    """Turns a bag into a prediction.
+
+    A subclass is built as `Class(n_features, n_classes, **options)` and defines `forward`.
+    """
+
+    uses_graph: ClassVar[bool] = False
+    first_stage: ClassVar[str | None] = None
+    """A kind that is trained first and frozen in the submodule `stage`."""
+
+    @classmethod
+    def options_from(cls, settings: AggregatorSettings) -> dict[str, Any]:
+        """Return the keyword arguments that the settings give this class."""
+        return dict(settings.options)
+
+    def forward(self, tiles: Tiles) -> Scores:
+        raise NotImplementedError(f"{type(self).__name__} must define forward(tiles) -> Scores")
+
+    def loss(self, tiles: Tiles, label: Int64[Tensor, ""]) -> Float[Tensor, ""]:
+        """Return what training minimises for one bag: by default, cross-entropy."""
+        return F.cross_entropy(self(tiles).logits.float(), label)

@@ -1,0 +1,39 @@
+"""Dual-stream MIL (Li et al. 2021)."""
+
+import torch
+from jaxtyping import Float, Int64
+from torch import Tensor, nn
+from torch.nn import functional as F
+
+from hemil.mil.aggregators.base import Aggregator, Scores, Tiles
+
+
+class Dsmil(Aggregator):
+    """For each class, tiles are weighted by their likeness to the tile that scores highest."""
+
+    def __init__(self, n_features: int, n_classes: int, width: int = 128) -> None:
+        super().__init__()
+        self.tile_head = nn.Linear(n_features, n_classes)
+        self.query = nn.Sequential(
+            nn.Linear(n_features, width), nn.ReLU(), nn.Linear(width, width), nn.Tanh()
+        )
+        self.head = nn.Linear(n_classes * n_features, n_classes)
+        for layer in self.modules():
+            if isinstance(layer, nn.Linear):
+                nn.init.orthogonal_(layer.weight)
+                nn.init.zeros_(layer.bias)
+
+    def forward(self, tiles: Tiles) -> Scores:
+        x = tiles.features
+        tile_logits = self.tile_head(x).float()
+        q = self.query(x)
+        likeness = q[tile_logits.argmax(0)] @ q.T / q.shape[1] ** 0.5
+        attention = likeness.float().softmax(1)
+        logits = self.head((attention @ x).flatten()).float()
+        return Scores(logits, attention[logits.argmax()], tile_logits)
+
+    def loss(self, tiles: Tiles, label: Int64[Tensor, ""]) -> Float[Tensor, ""]:
+        logits, _, tile_logits = self(tiles)
+        streams = torch.stack([logits, tile_logits.amax(0)])
+        target = F.one_hot(label, len(logits)).float().expand_as(streams)
+        return F.binary_cross_entropy_with_logits(streams, target)

@@ -1,0 +1,39 @@
+"""MIL-RNN (Campanella et al. 2019)."""
+
+from typing import Self
+
+import torch
+from torch import nn
+from torch.nn import functional as F
+
+from hemil.mil.aggregators.base import Aggregator, Scores, Tiles
+from hemil.mil.aggregators.mil_score import MilScore, priority
+
+
+class MilRnn(Aggregator):
+    """h = ReLU(Wx + Uh) over the top tiles of a frozen MIL-Score, the likeliest first."""
+
+    first_stage = "mil-score"
+
+    def __init__(self, n_features: int, n_classes: int, width: int = 128, top: int = 10) -> None:
+        super().__init__()
+        self.stage = MilScore(n_features, n_classes).requires_grad_(False)
+        self.w = nn.Linear(n_features, width)
+        self.u = nn.Linear(width, width)
+        self.head = nn.Linear(width, n_classes)
+        self.top = top
+
+    def train(self, mode: bool = True) -> Self:
+        super().train(mode)
+        self.stage.eval()
+        return self
+
+    def forward(self, tiles: Tiles) -> Scores:
+        x = tiles.features
+        tile_logits = self.stage.score(x)
+        top = priority(tile_logits).topk(min(self.top, len(x))).indices
+        state = x.new_zeros(self.u.in_features)
+        for step in self.w(x[top]):
+            state = F.relu(step + self.u(state))
+        attention = torch.zeros(len(x), device=x.device).index_fill_(0, top, 1 / len(top))
+        return Scores(self.head(state), attention, tile_logits)

@@ -1,0 +1,58 @@
+"""MIL-Score (Campanella et al. 2019), in the form that CLAM gives it for embeddings."""
+
+from typing import Any
+
+from jaxtyping import Float
+from torch import Tensor, nn
+from torch.nn import functional as F
+
+from hemil.config import AggregatorSettings
+from hemil.mil.aggregators.base import Aggregator, Scores, Tiles
+from hemil.mil.aggregators.layers import dropout
+
+
+class MilScore(Aggregator):
+    """The slide takes the logits of its top tile.
+
+    Of two classes, that is the tile likeliest to be positive, which is the second output.
+    Beyond two, it is the tile that is surest of any class. Learning from that tile alone
+    stalls for good if no lesion's tile starts out on top, so with `soft`, training weighs all
+    tiles by the softmax of their rank score.
+    """
+
+    def __init__(
+        self,
+        n_features: int,
+        n_classes: int,
+        width: int = 512,
+        dropout: float = 0.25,
+        soft: bool = True,
+    ) -> None:
+        super().__init__()
+        self.embed = nn.Linear(n_features, width)
+        self.head = nn.Linear(width, n_classes)
+        self.dropout, self.soft = dropout, soft
+
+    @classmethod
+    def options_from(cls, settings: AggregatorSettings) -> dict[str, Any]:
+        return {"soft": settings.recipe != "paper", **settings.options}
+
+    def score(self, x: Float[Tensor, "tile feature"]) -> Float[Tensor, "tile class"]:
+        return self.head(dropout(F.relu(self.embed(x)), self.dropout, self.training)).float()
+
+    def forward(self, tiles: Tiles) -> Scores:
+        tile_logits = self.score(tiles.features)
+        ranks = priority(tile_logits).detach()
+        if self.soft and self.training:
+            attention = ranks.softmax(0)
+        else:
+            attention = F.one_hot(ranks.argmax(), len(ranks)).float()
+        return Scores((attention[:, None] * tile_logits).sum(0), attention, tile_logits)
+
+
+def priority(tile_logits: Float[Tensor, "tile class"]) -> Float[Tensor, " tile"]:
+    """Return what tiles are ranked by, as log-odds: probabilities would tie at 1."""
+    if tile_logits.shape[1] == 2:
+        return tile_logits[:, 1] - tile_logits[:, 0]
+    ranked = tile_logits.sort(1, descending=True).values
+    return ranked[:, 0] - ranked[:, 1:].logsumexp(1)

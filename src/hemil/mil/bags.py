@@ -1,0 +1,100 @@
+"""A fold's bags, ready for the aggregator: in memory up to a bound, and on disk past it."""
+
+from collections.abc import Sequence
+from pathlib import Path
+
+import numpy as np
+import torch
+from safetensors.torch import load_file, save_file
+
+from hemil.config import AggregatorSettings
+from hemil.device import fast_dtype
+from hemil.errors import HemilError
+from hemil.mil.aggregators.base import Tiles
+from hemil.mil.folds import TrainingSlide
+from hemil.mil.graph import link_tiles
+from hemil.mil.registry import aggregator_class
+from hemil.mil.scaling import Scaler, fit_scaler
+from hemil.progress import Progress
+from hemil.store import Bag, read_bag
+
+MEMORY_BYTES = 2 * 2**30
+SAMPLE_TILES = 32_768
+# Below this, casting the weights costs more than bfloat16 saves.
+MIN_FAST_TILES = 256
+
+
+def prepare(bag: Bag, scaler: Scaler, settings: AggregatorSettings) -> Tiles:
+    """Return the bag as the aggregator sees it, in training and in prediction."""
+    uses_graph = aggregator_class(settings.kind).uses_graph
+    links = link_tiles(bag, settings.graph) if uses_graph else None
+    features = scaler(torch.as_tensor(bag.features, dtype=torch.float32))
+    return Tiles(features, None if links is None else torch.from_numpy(links))
+
+
+def move(tiles: Tiles, device: torch.device) -> Tiles:
+    return Tiles(*(None if part is None else part.to(device) for part in tiles))
+
+
+class FoldBags:
+    """Reads and checks every bag, and fits the scaler on the first `n_train` of them."""
+
+    def __init__(
+        self,
+        slides: Sequence[TrainingSlide],
+        n_train: int,
+        settings: AggregatorSettings,
+        *,
+        device: torch.device,
+        scratch: Path,
+        memory_bytes: int = MEMORY_BYTES,
+    ) -> None:
+        self.device = device
+        self._room = memory_bytes
+        progress = Progress("Reading bags", 2 * len(slides), "passes")
+        held: dict[int, Bag] = {}
+        means: list[np.ndarray] = []
+        samples, rng = [], np.random.default_rng(0)
+        # Each slide gets an even share of the sample, so that large ones do not set the scale.
+        shares = np.diff(np.linspace(0, SAMPLE_TILES, n_train + 1).round()).astype(int)
+        for row, slide in enumerate(slides):
+            bag = read_bag(slide.bag)
+            if means and bag.features.shape[1] != len(means[0]):
+                raise HemilError(
+                    f"Slide '{slide.slide_id}' has {bag.features.shape[1]} features a tile, but "
+                    f"'{slides[0].slide_id}' has {len(means[0])}. Use one encoder for all slides."
+                )
+            means.append(bag.features.mean(0, dtype=np.float64))
+            if row < n_train:
+                samples.append(bag.features[rng.permutation(len(bag.features))[: shares[row]]])
+            if bag.features.nbytes <= self._room:
+                held[row] = bag
+                self._room -= bag.features.nbytes
+            progress.advance()
+        self.means = np.stack(means)
+        self.scaler = fit_scaler(settings.features, torch.from_numpy(np.concatenate(samples)))
+        del samples
+
+        self._bags: list[Tiles | Path] = []
+        for row, slide in enumerate(slides):
+            if row in held:
+                self._room += held[row].features.nbytes
+            tiles = prepare(held.pop(row, None) or read_bag(slide.bag), self.scaler, settings)
+            self._bags.append(self._keep(tiles, scratch / f"{row}.safetensors"))
+            progress.advance()
+
+    def _keep(self, tiles: Tiles, path: Path) -> Tiles | Path:
+        if len(tiles.features) >= MIN_FAST_TILES:
+            tiles = tiles._replace(features=tiles.features.to(fast_dtype(self.device)))
+        parts = {name: part for name, part in tiles._asdict().items() if part is not None}
+        size = sum(part.nbytes for part in parts.values())
+        if size <= self._room:
+            self._room -= size
+            return tiles
+        path.parent.mkdir(parents=True, exist_ok=True)
+        save_file({name: part.contiguous() for name, part in parts.items()}, path)
+        return path
+
+    def __getitem__(self, row: int) -> Tiles:
+        kept = self._bags[row]
+        return move(Tiles(**load_file(kept)) if isinstance(kept, Path) else kept, self.device)

@@ -1,0 +1,114 @@
+"""From trained folds to out-of-fold predictions and a model folder. Needs no torch."""
+
+import os
+import shutil
+from dataclasses import asdict, dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from jaxtyping import Float
+
+from hemil.config import AggregatorSettings, MaskSettings, TileSettings
+from hemil.mil.calibration import Calibration, call, fit_calibration
+from hemil.mil.folds import RECORD_FILE, WEIGHTS_FILE
+from hemil.mil.novelty import novelty_limit
+from hemil.store import atomic, read_json, write_json, write_table
+
+FORMAT_VERSION = 1
+HISTORY_COLUMNS = ("fold", "epoch", "train_loss", "val_loss", "val_auc", "chosen")
+
+
+@dataclass(frozen=True)
+class OutOfFold:
+    """The prediction for a training slide by the fold that did not train on it."""
+
+    slide_id: str
+    fold: int
+    probabilities: Float[np.ndarray, " class"]
+    predicted: str
+
+
+def fold_file(folder: Path, fold: int) -> Path:
+    return folder / f"fold-{fold}.safetensors"
+
+
+def _logits(record: dict[str, Any], classes: list[str]) -> Float[np.ndarray, "slide class"]:
+    return np.array(record["logits"])[:, [record["outputs"].index(name) for name in classes]]
+
+
+def _calibrate(
+    records: list[dict[str, Any]], classes: list[str], positive: str | None
+) -> tuple[Calibration, float | None]:
+    logits = np.concatenate([_logits(record, classes) for record in records])
+    labels = np.array([classes.index(label) for record in records for label in record["labels"]])
+    calibration = fit_calibration(logits, labels)
+    if positive is None or len(classes) > 2:
+        return calibration, None
+    # For calibrated probabilities, the positive class's share is the threshold with the best
+    # balanced accuracy. Searching the ROC curve for it would fit, and flatter, these very slides.
+    return calibration, float(calibration.probabilities(logits)[:, classes.index(positive)].mean())
+
+
+def out_of_fold(folds: list[Path], classes: list[str], positive: str | None) -> list[OutOfFold]:
+    """Return the calibrated prediction for each fold's validation slides, sorted by slide."""
+    records = [read_json(fold / RECORD_FILE) for fold in folds]
+    calibration, threshold = _calibrate(records, classes, positive)
+    predictions = [
+        OutOfFold(slide_id, fold, probabilities, call(probabilities, classes, positive, threshold))
+        for fold, record in enumerate(records)
+        for slide_id, probabilities in zip(
+            record["slide_ids"], calibration.probabilities(_logits(record, classes)), strict=True
+        )
+    ]
+    return sorted(predictions, key=lambda prediction: prediction.slide_id)
+
+
+def _link_or_copy(source: str | Path, target: str | Path) -> None:
+    try:
+        os.link(os.path.realpath(source), target)
+    except OSError:
+        shutil.copyfile(source, target)
+
+
+def save_model(
+    folds: list[Path],
+    out: Path,
+    *,
+    settings: AggregatorSettings,
+    classes: list[str],
+    positive: str | None,
+    encoder_name: str,
+    encoder: Path | None,
+    tiles: TileSettings,
+    mask: MaskSettings,
+    colour_rule: str,
+) -> None:
+    """Write all that prediction needs into the folder `out`. It names no slide or patient."""
+    records = [read_json(fold / RECORD_FILE) for fold in folds]
+    calibration, threshold = _calibrate(records, classes, positive)
+    description = {
+        "format_version": FORMAT_VERSION,
+        "classes": classes,
+        "positive": positive,
+        "threshold": threshold,
+        "calibration": asdict(calibration),
+        "novelty_limit": novelty_limit(np.concatenate([record["novelty"] for record in records])),
+        "fold_outputs": [record["outputs"] for record in records],
+        "settings": settings.model_dump(mode="json"),
+        "encoder_name": encoder_name,
+        "has_encoder": encoder is not None,
+        "tiles": tiles.model_dump(mode="json"),
+        "mask": mask.model_dump(mode="json"),
+        "colour_rule": colour_rule,
+    }
+    history = (
+        {"fold": fold, **row} for fold, record in enumerate(records) for row in record["history"]
+    )
+    with atomic(out) as partial:
+        write_json(partial / "model.json", description)
+        write_table(partial / "history.tsv", HISTORY_COLUMNS, history)
+        for fold, folder in enumerate(folds):
+            _link_or_copy(folder / WEIGHTS_FILE, fold_file(partial, fold))
+        if encoder is not None:
+            shutil.copytree(encoder, partial / "encoder", copy_function=_link_or_copy)

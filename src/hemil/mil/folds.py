@@ -1,0 +1,53 @@
+"""A fold's slides, and the folder that training it leaves."""
+
+from collections import defaultdict
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+from jaxtyping import Int64
+
+WEIGHTS_FILE = "weights.safetensors"
+RECORD_FILE = "fold.json"
+
+
+@dataclass(frozen=True)
+class TrainingSlide:
+    slide_id: str
+    patient_id: str
+    label: str
+    site: str | None
+    bag: Path
+
+
+def deal(
+    groups: list[str], labels: list[str], n_parts: int, seed: int
+) -> Int64[np.ndarray, " slide"]:
+    """Deal whole groups of slides into parts, spreading each class as evenly as it allows."""
+    members = defaultdict(list)
+    for row, group in enumerate(groups):
+        members[group].append(row)
+    names, classes = np.unique(labels, return_inverse=True)
+    shuffled = np.random.default_rng(seed).permutation(sorted(members))
+    held = np.zeros((n_parts, len(names)))
+    parts = np.zeros(len(groups), np.int64)
+    for group in sorted(shuffled, key=lambda group: -len(members[group])):
+        counts = np.bincount(classes[members[group]], minlength=len(names))
+        part = np.lexsort([held.sum(1), held @ counts])[0]
+        held[part] += counts
+        parts[members[group]] = part
+    return parts
+
+
+def halve(
+    val: list[TrainingSlide], train: list[TrainingSlide], seed: int
+) -> Int64[np.ndarray, " slide"]:
+    """Split the validation slides in two: by site if their sites are held out, else by patient.
+
+    Halves that shared a held-out site would choose each other the epoch that suits that site.
+    """
+    sites = {slide.site for slide in val} - {None}
+    by_site = len(sites) > 1 and sites.isdisjoint(slide.site for slide in train)
+    site_of = {slide.patient_id: slide.site for slide in val if by_site and slide.site}
+    groups = [site_of.get(slide.patient_id, slide.patient_id) for slide in val]
+    return deal(groups, [slide.label for slide in val], 2, seed)

@@ -1,0 +1,36 @@
+"""Which tiles of a bag touch (Eq. 9)."""
+
+from typing import Literal
+
+import numpy as np
+from jaxtyping import Int64
+
+from hemil.store import Bag
+
+# Diagonal tiles are sqrt(2) steps apart and the next ring 2: 1.5 survives rounding and drift.
+REACH = 1.5
+# Where two lattices meet, a tile can have more than 8 neighbours. The bound keeps memory linear
+# even if a file repeats its coordinates.
+MAX_LINKS = 16
+
+
+def link_tiles(
+    bag: Bag, graph: Literal["grid", "self", "shuffled"]
+) -> Int64[np.ndarray, "tile link"] | None:
+    """Return each tile's row numbers of itself and its neighbours, padded with -1.
+
+    `None` stands for self-links only. `shuffled` deals the positions out at random, which keeps
+    the graph's shape and loses its meaning.
+    """
+    if graph == "self" or bag.coords is None or bag.step is None:
+        return None
+    from scipy.spatial import KDTree  # Slow to import, and most aggregators use no graph.
+
+    coords, n_tiles = bag.coords, len(bag.coords)
+    if graph == "shuffled":
+        coords = np.random.default_rng(n_tiles).permutation(coords)
+    distances, nearest = KDTree(coords).query(
+        coords, k=MAX_LINKS, distance_upper_bound=REACH * bag.step
+    )
+    linked = np.isfinite(distances)
+    return np.where(linked, nearest, -1)[:, : linked.sum(1).max()].astype(np.int64)

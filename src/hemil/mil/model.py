@@ -1,0 +1,156 @@
+"""A saved model, and what it says of a bag."""
+
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+
+from hemil.config import AggregatorSettings, MaskSettings, TileSettings
+from hemil.device import pick_device
+from hemil.errors import HemilError, UnusableSlide
+from hemil.mil.bags import move, prepare
+from hemil.mil.calibration import Calibration, call
+from hemil.mil.ensemble import FORMAT_VERSION, fold_file
+from hemil.mil.evidence import support
+from hemil.mil.novelty import Novelty
+from hemil.mil.registry import build_aggregator
+from hemil.mil.scaling import Scaler
+from hemil.mil.trainer import score
+from hemil.mil.weights import read_tensors
+from hemil.store import Bag, Prediction, check_format, read_json
+
+UNLIKE_TRAINING = "unlike the training slides"
+FOLDS_DISAGREE = "folds disagree"
+# Folds that straddle the threshold by less than this merely agree that the slide is borderline.
+DISAGREEMENT = 0.3
+
+
+class Fold:
+    """One fold's network, with what was fitted around it."""
+
+    def __init__(self, path: Path, settings: AggregatorSettings, columns: list[int]) -> None:
+        """`columns` gives the network's output for each of the model's classes."""
+        saved = read_tensors(path)
+        self.settings, self.columns, self.device = settings, columns, pick_device()
+        try:
+            self.scaler = Scaler(**saved["scaler"])
+            self.novelty = Novelty(**{key: part.numpy() for key, part in saved["novelty"].items()})
+            self.anchors = saved["evidence"]["anchors"].numpy()
+            self.network = build_aggregator(settings, self.scaler.n_outputs, len(columns))
+            self.network.load_state_dict(saved["network"])
+        except (KeyError, TypeError, RuntimeError) as error:
+            raise HemilError(
+                f"{path} does not fit the aggregator '{settings.kind}' ({error}). Train it again."
+            ) from error
+        self.network.to(self.device)
+
+    def read(self, bag: Bag) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        """Return the bag's logits, and its tiles' attention and support for each class."""
+        tiles = move(prepare(bag, self.scaler, self.settings), self.device)
+        logits, attention, tile_logits = (x.double().numpy() for x in score(self.network, tiles))
+        if not (np.isfinite(logits).all() and np.isfinite(tile_logits).all()):
+            raise UnusableSlide("its features give no finite prediction")
+        attention = attention.clip(np.finfo(np.float32).tiny)
+        supports = support(tile_logits, self.anchors)
+        return logits[self.columns], attention / attention.sum(), supports[:, self.columns]
+
+
+@dataclass(frozen=True)
+class Model:
+    """The ensemble of a study's folds. It predicts in float32 on every machine."""
+
+    classes: list[str]
+    positive: str | None
+    threshold: float | None
+    settings: AggregatorSettings
+    tiles: TileSettings
+    mask: MaskSettings
+    colour_rule: str
+    encoder_name: str
+    encoder_folder: Path | None
+    """`None` if the model was trained on imported features."""
+    calibration: Calibration
+    novelty_limit: float
+    folds: list[Fold]
+
+    @property
+    def n_features(self) -> int:
+        return len(self.folds[0].scaler.centre)
+
+    def predict(self, bag: Bag) -> Prediction:
+        """Return the prediction from all of the bag's tiles."""
+        self._check(bag)
+        readings = zip(*(fold.read(bag) for fold in self.folds), strict=True)
+        logits, attention, supports = map(np.stack, readings)
+        probabilities = self.calibration.probabilities(logits.mean(0))
+        fold_probabilities = self.calibration.probabilities(logits)
+        return Prediction(
+            classes=self.classes,
+            predicted=self._call(probabilities),
+            probabilities=probabilities,
+            fold_probabilities=fold_probabilities,
+            attention=attention.mean(0).astype(np.float32),
+            # A tile can only be of a class if its slide is.
+            evidence=(supports.mean(0) * probabilities).astype(np.float32),
+            coords=bag.coords,
+            step=bag.step,
+            flags=self._flags(bag, fold_probabilities),
+        )
+
+    def _check(self, bag: Bag) -> None:
+        shape = bag.features.shape
+        if len(shape) != 2 or shape[1] != self.n_features:
+            raise HemilError(
+                f"The model takes {self.n_features} features a tile, but the bag's shape is "
+                f"{shape}. Use features of the encoder it was trained on, '{self.encoder_name}'."
+            )
+        if shape[0] == 0:
+            raise UnusableSlide("its bag has no tiles")
+        if not np.isfinite(bag.features).all():
+            raise UnusableSlide("its bag holds NaN or infinite features")
+
+    def _call(self, probabilities: np.ndarray) -> str:
+        return call(probabilities, self.classes, self.positive, self.threshold)
+
+    def _flags(self, bag: Bag, fold_probabilities: np.ndarray) -> list[str]:
+        flags = []
+        mean = bag.features.mean(0, dtype=np.float64)
+        if np.mean([fold.novelty.distance(mean) for fold in self.folds]) > self.novelty_limit:
+            flags.append(UNLIKE_TRAINING)
+        calls = set(map(self._call, fold_probabilities))
+        if len(calls) > 1 and np.ptp(fold_probabilities, axis=0).max() > DISAGREEMENT:
+            flags.append(FOLDS_DISAGREE)
+        return flags
+
+
+def load_model(folder: str | Path) -> Model:
+    """Load a folder such as `results/models/<encoder>/<aggregator>`."""
+    folder = Path(folder)
+    path = folder / "model.json"
+    if not path.is_file():
+        raise HemilError(
+            f"{folder} holds no model.json. Name a folder such as results/models/simsiam/gat."
+        )
+    saved = read_json(path)
+    try:
+        check_format(path, saved["format_version"], FORMAT_VERSION)
+        classes, settings = saved["classes"], AggregatorSettings.model_validate(saved["settings"])
+        return Model(
+            classes=classes,
+            positive=saved["positive"],
+            threshold=saved["threshold"],
+            settings=settings,
+            tiles=TileSettings.model_validate(saved["tiles"]),
+            mask=MaskSettings.model_validate(saved["mask"]),
+            colour_rule=saved["colour_rule"],
+            encoder_name=saved["encoder_name"],
+            encoder_folder=folder / "encoder" if saved["has_encoder"] else None,
+            calibration=Calibration(**saved["calibration"]),
+            novelty_limit=saved["novelty_limit"],
+            folds=[
+                Fold(fold_file(folder, fold), settings, [outputs.index(name) for name in classes])
+                for fold, outputs in enumerate(saved["fold_outputs"])
+            ],
+        )
+    except (KeyError, TypeError, ValueError) as error:
+        raise HemilError(f"{path} is damaged ({error!r}). Copy or train it again.") from error

@@ -1,0 +1,167 @@
+"""The training loop that every aggregator shares."""
+
+import logging
+import time
+from dataclasses import dataclass, field
+from pathlib import Path
+
+import numpy as np
+import torch
+from jaxtyping import Int64
+from torch import Tensor
+
+from hemil.config import AggregatorSettings
+from hemil.errors import HemilError
+from hemil.mil.aggregators.base import Aggregator, Scores, Tiles
+from hemil.mil.bags import FoldBags
+from hemil.mil.optimiser import Optimiser
+from hemil.mil.selection import Selection, balanced_loss
+from hemil.mil.weights import read_tensors, write_tensors
+from hemil.progress import Progress
+
+logger = logging.getLogger(__name__)
+CHECKPOINT_INTERVAL_S = 20
+
+
+def _autocast(tiles: Tiles) -> torch.autocast:
+    x = tiles.features
+    return torch.autocast(x.device.type, torch.bfloat16, enabled=x.dtype == torch.bfloat16)
+
+
+def score(network: Aggregator, tiles: Tiles) -> Scores:
+    """Return the scores of a bag, in float32 on the CPU."""
+    if network.training:
+        network.eval()
+    with torch.no_grad(), _autocast(tiles):
+        scores = network(tiles)
+    n_tiles = len(tiles.features)
+    if not isinstance(scores, Scores) or (
+        scores.attention.shape != (n_tiles,)
+        or scores.tile_logits.shape != (n_tiles, *scores.logits.shape)
+    ):
+        raise HemilError(
+            f"{type(network).__name__}.forward must return Scores(logits, attention, tile_logits) "
+            "with the shapes [class], [tile] and [tile, class]."
+        )
+    return Scores(*(part.float().cpu() for part in scores))
+
+
+def draw(
+    labels: Int64[np.ndarray, " slide"], n_draws: int, balance: bool, rng: np.random.Generator
+) -> Int64[np.ndarray, " draw"]:
+    """Return an epoch's order. Each slide comes within one draw of its fair share."""
+    order = rng.permutation(len(labels))
+    shares = 1 / np.bincount(labels)[labels[order]] if balance else np.ones(len(labels))
+    edges = shares.cumsum()
+    marks = (np.arange(n_draws) + 0.5) * edges[-1] / n_draws
+    return rng.permutation(order[edges.searchsorted(marks)])
+
+
+@dataclass
+class History:
+    """What each epoch left."""
+
+    train_losses: list[float] = field(default_factory=list)
+    val_logits: list[np.ndarray] = field(default_factory=list)
+
+
+class Trainer:
+    """Trains a network on some rows of a fold's bags, and chooses its epoch on others."""
+
+    def __init__(
+        self,
+        network: Aggregator,
+        settings: AggregatorSettings,
+        bags: FoldBags,
+        labels: Int64[np.ndarray, " slide"],
+        train_rows: Int64[np.ndarray, " train"],
+        seed: int,
+    ) -> None:
+        self.network, self.settings, self.bags = network.to(bags.device), settings, bags
+        self.labels, self.train_rows, self.seed = labels, train_rows, seed
+        self.n_draws = max(len(train_rows), settings.min_draws)
+        self.optimiser = Optimiser(network, settings, -(-self.n_draws // settings.bags_per_step))
+        self.history = History()
+        self._best: dict[str, Tensor] = {}
+
+    def run_epoch(self, epoch: int) -> float:
+        """Return the mean training loss."""
+        # An epoch's randomness depends on its number alone, so a resumed run repeats it.
+        rng = np.random.default_rng([self.seed, epoch])
+        torch.manual_seed(int(rng.integers(2**63)))
+        order = draw(self.labels[self.train_rows], self.n_draws, self.settings.balance, rng)
+        rows = self.train_rows[order].tolist()
+        targets = torch.as_tensor(self.labels, device=self.bags.device)
+        total = torch.zeros((), device=self.bags.device)
+        progress = Progress(f"{self.settings.name}, epoch {epoch + 1}", len(rows), "bags")
+        self.network.train()
+        for start in range(0, len(rows), self.settings.bags_per_step):
+            batch = rows[start : start + self.settings.bags_per_step]
+            for row in batch:
+                tiles = self.bags[row]
+                with _autocast(tiles):
+                    loss = self.network.loss(tiles, targets[row])
+                loss.backward(torch.full_like(loss, 1 / len(batch)))
+                total += loss.detach()
+            self.optimiser.step()
+            progress.advance(len(batch))
+        return float(total) / len(rows)
+
+    def fit(
+        self, val_rows: Int64[np.ndarray, " val"], selection: Selection, checkpoint: Path
+    ) -> History:
+        """Train until the selection is done, and leave the chosen weights in the network."""
+        history, name = self.history, self.settings.name
+        if checkpoint.exists():
+            self._resume(checkpoint)
+        saved_at = time.monotonic()
+        progress = Progress(name, self.settings.epochs, "epochs at most", len(history.val_logits))
+        while not selection.is_done(np.array(history.val_logits)):
+            epoch = len(history.val_logits)
+            loss = self.run_epoch(epoch)
+            self.optimiser.swap_average()
+            logits = np.stack([score(self.network, self.bags[row]).logits for row in val_rows])
+            if not (np.isfinite(loss) and np.isfinite(logits).all()):
+                if epoch == 0:
+                    raise HemilError(
+                        f"Training of '{name}' diverged in its first epoch. "
+                        "Lower its `learning_rate`, or set `features: standardised`."
+                    )
+                logger.warning(f"{name} diverged in epoch {epoch + 1}; an earlier one is kept.")
+                break
+            history.train_losses.append(loss)
+            history.val_logits.append(logits)
+            if selection.chosen(np.array(history.val_logits)) == epoch:
+                self._best = {k: v.clone() for k, v in self.network.state_dict().items()}
+            self.optimiser.swap_average()
+            if time.monotonic() - saved_at >= CHECKPOINT_INTERVAL_S:
+                self._save(checkpoint)
+                saved_at = time.monotonic()
+            progress.advance(note=f"(val loss {balanced_loss(logits, selection.labels):.3f})")
+        self.network.load_state_dict(self._best)
+        return history
+
+    def _save(self, path: Path) -> None:
+        write_tensors(
+            path,
+            {
+                "network": self.network.state_dict(),
+                "best": self._best,
+                "optimiser": self.optimiser.state,
+                "history": {key: np.array(value) for key, value in vars(self.history).items()},
+            },
+        )
+
+    def _resume(self, path: Path) -> None:
+        try:
+            saved = read_tensors(path)
+        except HemilError:
+            logger.warning(f"The checkpoint {path} is damaged, so training starts again.")
+            return
+        self.network.load_state_dict(saved["network"])
+        self._best = saved["best"]
+        for key, tensor in self.optimiser.state.items():
+            tensor.copy_(saved["optimiser"][key])
+        self.history.train_losses += saved["history"]["train_losses"].tolist()
+        self.history.val_logits += list(saved["history"]["val_logits"].numpy())
+        logger.info(f"{self.settings.name}: resuming after epoch {len(self.history.val_logits)}")

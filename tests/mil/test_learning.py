@@ -1,0 +1,43 @@
+"""Every aggregator learns a planted signal, from stored bags to a loaded model."""
+
+import numpy as np
+import pytest
+from planted_bags import LESION, planted_bag, planted_slides, save, train
+from sklearn.metrics import roc_auc_score
+
+from hemil import mil
+from hemil.config.aggregators import KINDS
+
+TWO, THREE = ["normal", "metastasis"], ["none", "b", "c"]
+
+
+@pytest.fixture(scope="module", params=[TWO, THREE], ids=["two", "three"])
+def cohort(request, tmp_path_factory):
+    return request.param, planted_slides(tmp_path_factory.mktemp("bags"), request.param, 36)
+
+
+@pytest.mark.parametrize("kind", KINDS)
+def test_each_aggregator_learns_a_planted_signal_and_finds_its_tiles(kind, cohort, tmp_path):
+    names, slides = cohort
+    classes, positive = sorted(names), names[1] if len(names) == 2 else None
+    entry = {"kind": kind, "epochs": 2, "min_draws": 72, "learning_rate": 0.02}
+    if kind in ("mean", "max"):
+        entry["learning_rate"] = 0.1
+    else:
+        entry["options"] = {"width": 16}
+    fold = train(tmp_path, entry, slides, classes, n_folds=3)
+    model = mil.load_model(save(tmp_path / "model", entry, [fold], classes, positive))
+
+    rng, labels = np.random.default_rng(1), np.arange(30) % len(names)
+    predictions = [model.predict(planted_bag(rng, label)) for label in labels]
+
+    for label, name in list(enumerate(names))[1:]:
+        column = classes.index(name)
+        scores = [prediction.probabilities[column] for prediction in predictions]
+        assert roc_auc_score(labels == label, scores) > 0.9
+        evidence = np.stack([prediction.evidence[:, column] for prediction in predictions])
+        planted = np.zeros(evidence.shape, bool)
+        planted[labels == label, LESION] = True
+        assert roc_auc_score(planted.ravel(), evidence.ravel()) > 0.9
+        assert evidence[labels != label].mean() < 0.1
+    assert all(p.attention.sum() == pytest.approx(1) for p in predictions)
