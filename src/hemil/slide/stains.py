@@ -73,8 +73,8 @@ def fit_stains(
     stains = fit(od)
     if not np.isfinite(stains).all() or stains[0] @ stains[1] > MAX_COSINE:
         return StainFit(STANDARD_STAINS, "the tissue shows only one colour")
-    # Haematoxylin is blue, so it is the one that absorbs more red.
-    return StainFit(stains[np.argsort(-stains[:, 0])])
+    # Haematoxylin is blue, so it absorbs more red, and less blue, than eosin.
+    return StainFit(stains[np.argsort(stains[:, 2] - stains[:, 0])])
 
 
 def vahadane(od: Float[np.ndarray, "pixel 3"], sparsity: float = SPARSITY) -> Stains:

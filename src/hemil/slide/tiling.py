@@ -10,10 +10,12 @@ from jaxtyping import Float, Int64
 
 from hemil.config.slides import MaskSettings, TileSettings
 from hemil.errors import HemilError, UnusableSlide
+from hemil.slide.colours import is_dark_field
 from hemil.slide.grid import TileGrid
 from hemil.slide.levels import Pixels
 from hemil.slide.reader import SCALE_TOLERANCE, Slide, resize
-from hemil.slide.tissue import Mask, find_tissue, is_dark_field, otsu
+from hemil.slide.shapes import Mask
+from hemil.slide.tissue import find_tissue, otsu
 
 MAX_TILES = 1_000_000
 MAX_ENLARGEMENT = 1.2

@@ -1,0 +1,52 @@
+"""Morphology on masks, with sizes in pixels."""
+
+import cv2
+import numpy as np
+from jaxtyping import Bool, Int32
+
+Mask = Bool[np.ndarray, "height width"]
+
+
+def _morph(mask: Mask, operation: int, side: float) -> Mask:
+    # An odd side keeps the kernel centred; a square one is fast at any size.
+    side = int(side // 2) * 2 + 1
+    return cv2.morphologyEx(mask.view(np.uint8), operation, np.ones((side, side), np.uint8)) > 0
+
+
+def grown(mask: Mask, by: float) -> Mask:
+    return _morph(mask, cv2.MORPH_DILATE, 2 * max(by, 1))
+
+
+def closed(mask: Mask, side: float) -> Mask:
+    """Fill the gaps narrower than `side`."""
+    return _morph(mask, cv2.MORPH_CLOSE, side)
+
+
+def opened(mask: Mask, side: float) -> Mask:
+    """Drop the parts narrower than `side`."""
+    return _morph(mask, cv2.MORPH_OPEN, side)
+
+
+def spread(seeds: Mask, through: Mask, reach: float) -> Mask:
+    """Add to `seeds` what is joined to them by a path of at most `reach` within `through`."""
+    reached, allowed = seeds.astype(np.uint8), (seeds | through).view(np.uint8)
+    for _ in range(round(reach) if seeds.any() else 0):
+        reached = cv2.dilate(reached, np.ones((3, 3), np.uint8)) & allowed
+    return reached > 0
+
+
+class Pieces:
+    """The connected pieces of a mask. Arrays have a value for each; 0 is the background."""
+
+    labels: Int32[np.ndarray, "height width"]
+
+    def __init__(self, mask: Mask) -> None:
+        _, self.labels, stats, _ = cv2.connectedComponentsWithStats(mask.view(np.uint8))
+        self.area = stats[:, cv2.CC_STAT_AREA]
+        self.extent = np.hypot(stats[:, cv2.CC_STAT_WIDTH], stats[:, cv2.CC_STAT_HEIGHT])
+
+    def count(self, marked: Mask) -> np.ndarray:
+        return np.bincount(self.labels[marked], minlength=len(self.area))
+
+    def select(self, chosen: np.ndarray) -> Mask:
+        return np.concatenate([[False], chosen[1:]]).take(self.labels)
