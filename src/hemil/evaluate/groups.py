@@ -41,12 +41,12 @@ class Predictions:
         self.classes = study.classes
         self.positive = None if study.positive is None else study.classes.index(study.positive)
         self._sites = {slide.slide_id: slide.site for slide in study.slides}
-        self.rows = self._read(results, "predictions") + self._read(results, "site_predictions")
+        self._rows = self._read(results, "predictions") + self._read(results, "site_predictions")
         self._fold_rows = self._read(results, "fold_predictions")
-        self.models = list(dict.fromkeys(map(_model, self.rows)))
+        self._models = list(dict.fromkeys(map(_model, self._rows)))
         self._thresholds = {
             model: read_json(results.model(*model) / "model.json")["threshold"]
-            for model in self.models
+            for model in self._models
         }
         labels = defaultdict(set)
         for slide in study.slides:
@@ -66,13 +66,21 @@ class Predictions:
                 )
         return rows
 
+    def tested(self) -> dict[Model, set[str]]:
+        """Return each model's test slides. An encoder may have had to exclude some."""
+        slide_ids: dict[Model, set[str]] = {model: set() for model in self._models}
+        for row in self._rows:
+            if row["split"] == "test":
+                slide_ids[_model(row)].add(row["slide_id"])
+        return slide_ids
+
     def groups(self, by: Literal["cohort", "site"]) -> Iterator[Group]:
         """Yield groups by model, then split, then name; slides come before patients."""
         pooled = self._splits_to_pool() if by == "cohort" else set()
         rows, fold_rows = (
-            self._gather(table, by, pooled) for table in (self.rows, self._fold_rows)
+            self._gather(table, by, pooled) for table in (self._rows, self._fold_rows)
         )
-        for key in sorted(rows, key=lambda k: (self.models.index(k[0]), SPLITS.index(k[2]), k[1])):
+        for key in sorted(rows, key=lambda k: (self._models.index(k[0]), SPLITS.index(k[2]), k[1])):
             by_fold = defaultdict(list)
             for row in fold_rows.get(key, []):
                 by_fold[row["fold"]].append(row)
@@ -86,7 +94,7 @@ class Predictions:
     def _splits_to_pool(self) -> set[str]:
         """Return the splits with a cohort of one class, as when each class has its own sheet."""
         labels: dict[str, dict[str, set[str]]] = defaultdict(lambda: defaultdict(set))
-        for row in self.rows:
+        for row in self._rows:
             labels[row["split"]][row["cohort"]].add(row["label"])
         return {
             split

@@ -18,15 +18,16 @@ from hemil.store import Results, read_prediction
 def localisation_rows(
     study: Study,
     slides: list[SlideRow],
-    models: list[Model],
+    tested: dict[Model, set[str]],
     settings: EvaluationSettings,
     results: Results,
 ) -> Iterator[dict[str, object]]:
-    """Yield each model's tile AUC and lesion FROC on one cohort's test slides."""
+    """Yield each model's tile AUC and lesion FROC on those of `slides` that it was tested on."""
     findings: dict[Model, list[Findings]] = defaultdict(list)
     left_out: dict[Model, Counter[str]] = defaultdict(Counter)
     progress = Progress("Scoring heatmaps", len(slides), "slides")
     for slide in slides:
+        models = [model for model, slide_ids in tested.items() if slide.slide_id in slide_ids]
         for model, outcome in _score_slide(study, slide, models, results):
             if isinstance(outcome, str):
                 left_out[model][outcome] += 1
@@ -34,7 +35,7 @@ def localisation_rows(
                 findings[model].append(outcome)
         progress.advance()
 
-    for model in models:
+    for model in tested:
         found = findings[model]
         note = "; ".join(f"{n} left out: {why}" for why, n in sorted(left_out[model].items()))
         n_tiles = sum(len(slide.lesion_tiles) + len(slide.clear_tiles) for slide in found)
@@ -53,7 +54,7 @@ def _score_slide(
     study: Study, slide: SlideRow, models: list[Model], results: Results
 ) -> Iterator[tuple[Model, Findings | str]]:
     """Yield each model's findings on a slide, or why there are none."""
-    truth = _read_truth(study, slide, results)
+    truth = read_lesions(study, slide, results)
     tiles = None
     for model in models:
         if isinstance(truth, str):
@@ -70,7 +71,7 @@ def _score_slide(
         yield model, tiles.findings(prediction.evidence[:, column], slide.patient_id)
 
 
-def _read_truth(
+def read_lesions(
     study: Study, slide: SlideRow, results: Results
 ) -> tuple[shapely.Geometry, float] | str:
     """Return a slide's lesions and scale, or why its lesions are not known."""
@@ -78,9 +79,10 @@ def _read_truth(
     mpp = 1.0  # Only outlines need a scale.
     if slide.annotation is not None:
         # Only the slide can say where its outlines' origin is, and what a pixel measures.
-        if slide.path is None or not results.record(slide.slide_id).exists():
-            return "slides with outlines and no slide file"
-        record = read_record(results.record(slide.slide_id))
+        path = results.record(slide.slide_id)
+        record = read_record(path) if slide.path and path.exists() else None
+        if record is None or record.mpp is None:
+            return "slides with outlines and no readable slide file"
         outlines, mpp = read_outlines(slide.annotation, record.bounds), record.mpp
     is_negative = study.positive not in (None, slide.label)
     if is_negative and not outlines.is_empty:

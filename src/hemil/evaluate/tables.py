@@ -75,13 +75,13 @@ def _metric_lines(
 def _outline_lines(
     study: Study, predictions: Predictions, settings: EvaluationSettings, results: Results
 ) -> Iterator[Line]:
-    tested = {row["slide_id"] for row in predictions.rows if row["split"] == "test"}
-    slides = [slide for slide in study.slides if slide.slide_id in tested]
+    tested = predictions.tested()
+    slides = [s for s in study.slides if any(s.slide_id in ids for ids in tested.values())]
     for cohort in sorted({slide.cohort for slide in slides if slide.annotation}):
         from hemil.evaluate.localisation import localisation_rows  # Loads the slide readers.
 
         members = [slide for slide in slides if slide.cohort == cohort]
-        for line in localisation_rows(study, members, predictions.models, settings, results):
+        for line in localisation_rows(study, members, tested, settings, results):
             yield {"cohort": cohort, "split": "test", **line}
 
 
