@@ -1,6 +1,7 @@
 """Reads slides into batches of tiles. No batch spans two slides, so none depends on its job."""
 
 from collections.abc import Callable, Generator, Iterable, Iterator
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -9,7 +10,7 @@ import numpy as np
 from jaxtyping import Int64
 
 from hemil import slide as slides
-from hemil.encode.spec import Tiles
+from hemil.encode.spec import Spec, Tiles
 from hemil.errors import UnusableSlide
 
 if TYPE_CHECKING:
@@ -44,31 +45,39 @@ class End:
 
 
 def read_batches(
-    items: Iterable[SlideTiles], batch_size: Callable[[int], int], threads: int
+    items: Iterable[SlideTiles], spec: Spec, batch_size: Callable[[int], int], threads: int
 ) -> Generator[list[Batch | End], None, None]:
-    """Yield each block's batches as it is decoded. Only a slide's last batch may be short."""
-    for item in items:
-        try:
-            yield from _read_slide(item, batch_size(item.grid.size_px), threads)
-        except UnusableSlide as error:
-            yield [End(item, error)]
+    """Yield batches, ready for the network, as soon as their tiles are decoded."""
+    with ThreadPoolExecutor(threads, "resize") as pool:
+        each = pool.map if threads > 1 else map
+        for item in items:
+            try:
+                if not len(item.grid.coords):
+                    raise UnusableSlide("it has no tiles")
+                with slides.open_slide(item.path, item.mpp) as slide:
+                    blocks = slides.read_tiles(slide, item.grid, threads=threads)
+                    prepared = ((rows, spec.prepare(tiles, each)) for rows, tiles in blocks)
+                    size = batch_size(spec.input_px or item.grid.size_px)
+                    yield from _rebatch(prepared, size, End(item, slide.mpp))
+            except UnusableSlide as error:
+                yield [End(item, error)]
 
 
-def _read_slide(item: SlideTiles, size: int, threads: int) -> Iterator[list[Batch | End]]:
-    if not len(item.grid.coords):
-        raise UnusableSlide("it has no tiles")
-    held: list[tuple[np.ndarray, Tiles]] = []
-    n_held, n_unread = 0, len(item.grid.coords)
-    with slides.open_slide(item.path, item.mpp) as slide:
-        for block in slides.read_tiles(slide, item.grid, threads=threads):
-            held.append(block)
-            n_held, n_unread = n_held + len(block[0]), n_unread - len(block[0])
-            n_ready = n_held - n_held % size if n_unread else n_held
-            if not n_ready:
-                continue
-            rows, tiles = map(np.concatenate, zip(*held, strict=True)) if held[1:] else block
-            n_held -= n_ready
-            held = [(rows[n_ready:], tiles[n_ready:])] if n_held else []
-            parts = (slice(start, start + size) for start in range(0, n_ready, size))
-            batches = [Batch(item, rows[part], tiles[part]) for part in parts]
-            yield [*batches] if n_unread else [*batches, End(item, slide.mpp)]
+def _rebatch(
+    blocks: Iterable[tuple[np.ndarray, Tiles]], size: int, end: End
+) -> Iterator[list[Batch | End]]:
+    """Cut one slide's blocks into batches of `size`. Only the last may be short."""
+    held = []
+    n_held, n_unread = 0, len(end.item.grid.coords)
+    for block in blocks:
+        held.append(block)
+        n_held, n_unread = n_held + len(block[0]), n_unread - len(block[0])
+        n_ready = n_held - n_held % size if n_unread else n_held
+        if not n_ready:
+            continue
+        rows, tiles = map(np.concatenate, zip(*held, strict=True)) if held[1:] else block
+        n_held -= n_ready
+        held = [(rows[n_ready:], tiles[n_ready:])] if n_held else []
+        parts = (slice(start, start + size) for start in range(0, n_ready, size))
+        batches = [Batch(end.item, rows[part], tiles[part]) for part in parts]
+        yield [*batches] if n_unread else [*batches, end]

@@ -47,20 +47,18 @@ class Encoder:
     def embed(self, tiles: Tiles) -> Features:
         """Return one row of features for each RGB tile."""
         tiles = np.asarray(tiles)
-        if (
-            tiles.dtype != np.uint8
-            or tiles.ndim != 4
-            or tiles.shape[3] != 3
-            or 0 in tiles.shape[1:]
-        ):
+        side = tiles.shape[1] if tiles.ndim == 4 else 0
+        if tiles.dtype != np.uint8 or not side or tiles.shape[1:] != (side, side, 3):
             raise HemilError(
-                f"Tiles must be uint8 of shape (n, height, width, 3), not {tiles.dtype} of shape "
+                f"Tiles must be uint8 of shape (n, side, side, 3), not {tiles.dtype} of shape "
                 f"{tiles.shape}."
             )
-        size = self._runner.batch_size(max(tiles.shape[1:3]))
+        size = self._runner.batch_size(self.spec.input_px or side)
         batches = [tiles[start : start + size] for start in range(0, len(tiles), size)]
-        none = np.empty((0, self.spec.width), np.float32)
-        return np.concatenate([none, *self._streams.map(self._embed_batch, batches)])
+        features = self._streams.map(
+            lambda batch: self._embed_batch(self.spec.prepare(batch), "these tiles"), batches
+        )
+        return np.concatenate([np.empty((0, self.spec.width), np.float32), *features])
 
     def embed_slides(self, items: Iterable[SlideTiles]) -> Iterator[Bag | UnusableSlide]:
         """Yield each slide's bag, or why it has none, in order."""
@@ -81,12 +79,13 @@ class Encoder:
                     yield Bag(features, grid.coords, grid.size, step.outcome, grid.size_px)
                 features = None
 
-    def _embed_batch(self, tiles: Tiles, origin: object = "these tiles") -> Features:
-        features = self._runner(self.spec.prepare(tiles))
+    def _embed_batch(self, tiles: Tiles, origin: object) -> Features:
+        features = self._runner(tiles)
         if not np.isfinite(features).all():
             raise HemilError(
-                f"The encoder in {self.folder} gives NaN or infinite features for {origin}. Its "
-                "weights are damaged or its training diverged: delete it and run again."
+                f"The encoder in {self.folder} gives NaN or infinite features for {origin}. If "
+                "they are finite with HEMIL_FP32=1 set, keep it set. Otherwise its weights are "
+                "damaged: delete it and run again."
             )
         return features
 
@@ -97,7 +96,7 @@ class Encoder:
         self, items: Iterable[SlideTiles]
     ) -> Generator[tuple[Batch | End, Features | None], None, None]:
         """Yield every batch with its features, in order, with a bounded amount of work ahead."""
-        blocks = read_batches(items, self._runner.batch_size, self._read_threads)
+        blocks = read_batches(items, self.spec, self._runner.batch_size, self._read_threads)
 
         def read() -> Future[list[Batch | End] | None]:
             return self._reader.submit(next, blocks, None)

@@ -1,4 +1,4 @@
-"""An encoder as a plain fp32 torch module: the reference for the fast paths, and what is trained."""
+"""An encoder as a plain fp32 torch module, which SimSiam trains and the fast paths match."""
 
 from pathlib import Path
 from typing import Any

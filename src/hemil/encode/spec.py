@@ -1,5 +1,6 @@
 """`encoder.json`: what an encoder folder holds, and how tiles are prepared for it."""
 
+from collections.abc import Callable, Iterable
 from pathlib import Path
 from typing import Any, Literal
 
@@ -43,14 +44,13 @@ class Spec(BaseModel):
     architecture: dict[str, Any] = {}
     """What the library needs to build the network again."""
 
-    def prepare(self, tiles: Tiles) -> Tiles:
-        """Resize and crop tiles with Pillow, as the models' own libraries do."""
+    def prepare(self, tiles: Tiles, each: Callable[..., Iterable[Any]] = map) -> Tiles:
+        """Resize and crop tiles with Pillow, as the models' own libraries do.
+
+        `each` stands for `map`, so that a pool's threads can share the work.
+        """
         side, resize_px = self.input_px, self.resize_px
-        if (
-            side is None
-            or resize_px is None
-            or tiles.shape[1:3] == (side, side) == (resize_px,) * 2
-        ):
+        if not (side and resize_px) or {side, resize_px, *tiles.shape[1:3]} == {side}:
             return tiles
         from PIL import Image
 
@@ -59,12 +59,11 @@ class Spec(BaseModel):
         start = int(margin) if self.library == "transformers" else round(margin)
         box = (start, start, start + side, start + side)
         method = Image.Resampling[self.interpolation.upper()]
-        return np.stack(
-            [
-                Image.fromarray(tile).resize((resize_px, resize_px), method).crop(box)
-                for tile in tiles
-            ]
-        )
+
+        def prepare(tile: np.ndarray) -> np.ndarray:
+            return np.asarray(Image.fromarray(tile).resize((resize_px,) * 2, method).crop(box))
+
+        return np.stack(list(each(prepare, tiles)))
 
 
 def write_spec(folder: Path, spec: Spec, extra: dict[str, Any]) -> None:

@@ -98,6 +98,8 @@ def fetch(
             "it comes with code of its own, which hemil never runs. Compute its features "
             "elsewhere and use an encoder of kind `imported`"
         )
+    # First, so that a text model is refused before its weights are downloaded.
+    inputs = _inputs(location)
     arguments: dict[str, Any] = {}
     model, missing = _load(location, arguments)
     # ViTs add a pooling layer with random weights if their files hold none.
@@ -107,7 +109,7 @@ def fetch(
         model, missing = _load(location, arguments)
     if missing:
         raise HemilError(f"its files lack {len(missing)} weights, such as {min(missing)}")
-    return Pooled(model, recipe.pooling), {**_inputs(location), "architecture": arguments}
+    return Pooled(model, recipe.pooling), {**inputs, "architecture": arguments}
 
 
 def build(folder: Path, spec: Spec) -> nn.Module:

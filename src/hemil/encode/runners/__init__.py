@@ -29,9 +29,8 @@ class Runner(Protocol):
         """Embed tiles that `Spec.prepare` has brought to the network's size."""
 
 
-def cpu_batch_size(side_px: int) -> int:
-    """As many tiles as keep one core's activations in its cache."""
-    return max(1, 256**2 // side_px**2)
+def fp32_forced() -> bool:
+    return os.environ.get("HEMIL_FP32") == "1"
 
 
 def _has_gpu() -> bool:
@@ -51,4 +50,4 @@ def load_runner(folder: Path, spec: Spec, threads: int) -> Runner:
         return OpenVinoRunner(folder, spec, threads)
     from hemil.encode.runners.torch import TorchRunner
 
-    return TorchRunner(folder, threads)
+    return TorchRunner(folder, spec, threads)

@@ -1,6 +1,5 @@
-"""The ResNet50 on a CPU. OpenVINO runs it faster than torch, and starts in a tenth of the time."""
+"""The ResNet50 on a CPU. OpenVINO runs it faster than torch does, and starts much sooner."""
 
-import os
 import sys
 import threading
 from pathlib import Path
@@ -10,32 +9,46 @@ import numpy as np
 from safetensors.numpy import load_file
 
 from hemil.encode import resnet
-from hemil.encode.runners import Features, cpu_batch_size
+from hemil.encode.runners import Features, fp32_forced
 from hemil.encode.spec import WEIGHTS_FILE, Spec, Tiles, damaged
 
-# Importing openvino would send a usage event. Without this package it falls back on a mute stub.
+# Importing openvino sends a usage event, unless this package is missing: then it uses a mute stub.
 sys.modules.setdefault("openvino_telemetry", None)  # type: ignore[arg-type]
 
-import openvino
-from openvino import opset13 as opset
+import openvino  # noqa: E402
+from openvino import opset13 as opset  # noqa: E402
+
+# As many as keep a core's activations in its cache.
+BATCH_PIXELS = 256**2
 
 
 class _Graph:
-    """The operations of `resnet.features`, as nodes of a graph with batch norm folded in."""
+    """The operations of `resnet.features` as graph nodes, with all scaling folded into weights.
 
-    def __init__(self, folder: Path) -> None:
-        self.weights = load_file(folder / WEIGHTS_FILE)
+    The input is each grey level less `origin`. For bf16 that is a whole number near the mean, so
+    the input is exact: rounding normalised pixels would alone cost pale tiles a cosine of 0.001.
+    """
+
+    def __init__(self, folder: Path, spec: Spec, precision: str) -> None:
+        self._weights = load_file(folder / WEIGHTS_FILE)
+        self._mean, self._std = 255 * np.array([spec.mean, spec.std], np.float32)
+        self.origin = self._mean.round() if precision == "bf16" else self._mean
 
     def conv(self, x: Any, conv: resnet.Conv) -> Any:
         gain, shift, mean, variance = (
-            self.weights[f"{conv.norm}.{key}"]
+            self._weights[f"{conv.norm}.{key}"]
             for key in ("weight", "bias", "running_mean", "running_var")
         )
         scale = gain / np.sqrt(variance + resnet.NORM_EPSILON)
-        kernel = self.weights[f"{conv.name}.weight"] * scale[:, None, None, None]
+        kernel = self._weights[f"{conv.name}.weight"] * scale[:, None, None, None]
+        bias = shift - mean * scale
+        if conv == resnet.STEM:
+            # Exact, except that the padding has the colour of `origin`.
+            kernel /= self._std[:, None, None]
+            bias += kernel.sum(axis=(2, 3)) @ (self.origin - self._mean)
         padding = [conv.kernel // 2] * 2
         y = opset.convolution(x, kernel, [conv.stride] * 2, padding, padding, [1, 1])
-        return opset.add(y, (shift - mean * scale).reshape(1, -1, 1, 1))
+        return opset.add(y, bias.reshape(1, -1, 1, 1))
 
     def relu(self, x: Any) -> Any:
         return opset.relu(x)
@@ -56,26 +69,33 @@ class OpenVinoRunner:
     on_gpu = False
 
     def __init__(self, folder: Path, spec: Spec, threads: int) -> None:
-        self.n_streams, self._spec = threads, spec
-        tiles = opset.parameter([-1, -1, -1, 3], np.float32)
-        try:
-            features = resnet.features(
-                _Graph(folder), opset.transpose(tiles, [0, 3, 1, 2]), spec.layers
-            )
-        except KeyError as error:
-            raise damaged(folder, f"it lacks the weight {error}") from None
-        self._model = openvino.Model([features], [tiles])
+        self.n_streams = threads
         self._core = openvino.Core()
         # OpenVINO prefers bf16 only where the hardware has it, but on ARM it prefers fp16.
         native = self._core.get_property("CPU", "INFERENCE_PRECISION_HINT") == openvino.Type.bf16
-        self._precision = "bf16" if native and os.environ.get("HEMIL_FP32") != "1" else "f32"
-        self.description = f"OpenVINO on the CPU in {self._precision}"
+        precision = "bf16" if native and not fp32_forced() else "f32"
+        self.description = f"OpenVINO on the CPU in {precision}"
+        graph = _Graph(folder, spec, precision)
+        self._origin = graph.origin
+        tiles = opset.parameter([-1, -1, -1, 3], np.float32)
+        try:
+            features = resnet.features(graph, opset.transpose(tiles, [0, 3, 1, 2]), spec.layers)
+        except KeyError as error:
+            raise damaged(folder, f"it lacks the weight {error}") from None
+        self._model = openvino.Model([features], [tiles])
+        self._options = {
+            "INFERENCE_PRECISION_HINT": precision,
+            "INFERENCE_NUM_THREADS": threads,
+            "NUM_STREAMS": threads,
+            # Jobs side by side would all pin themselves to the first cores.
+            "ENABLE_CPU_PINNING": False,
+        }
         self._compiled: dict[tuple[int, ...], Any] = {}
         self._compiling = threading.Lock()
         self._local = threading.local()
 
     def batch_size(self, side_px: int) -> int:
-        return cpu_batch_size(side_px)
+        return max(1, BATCH_PIXELS // side_px**2)
 
     def _request(self, shape: tuple[int, ...]) -> Any:
         """Return this thread's request for batches of one shape."""
@@ -84,25 +104,19 @@ class OpenVinoRunner:
             with self._compiling:
                 if shape not in self._compiled:
                     self._model.reshape(list(shape))
-                    options = {
-                        "INFERENCE_PRECISION_HINT": self._precision,
-                        "INFERENCE_NUM_THREADS": self.n_streams,
-                        "NUM_STREAMS": self.n_streams,
-                        # Jobs side by side would all pin themselves to the first cores.
-                        "ENABLE_CPU_PINNING": False,
-                    }
-                    self._compiled[shape] = self._core.compile_model(self._model, "CPU", options)
+                    compiled = self._core.compile_model(self._model, "CPU", self._options)
+                    self._compiled[shape] = compiled
             requests[shape] = self._compiled[shape].create_infer_request()
         return requests[shape]
 
     def __call__(self, tiles: Tiles) -> Features:
         n_tiles, height, width, _ = tiles.shape
         request = self._request((self.batch_size(max(height, width)), height, width, 3))
-        # A short batch leaves older tiles in the other rows, whose features are dropped.
-        images = request.get_input_tensor().data[:n_tiles].reshape(n_tiles, height, -1)
         # Whole rows at a time: NumPy is slow over an axis of three.
-        mean, std = np.tile(255 * np.float32([self._spec.mean, self._spec.std]), width)
-        np.subtract(tiles.reshape(images.shape), mean, out=images)
-        images /= std
+        rows = request.get_input_tensor().data.reshape(-1, height, 3 * width)
+        np.subtract(
+            tiles.reshape(n_tiles, height, -1), np.tile(self._origin, width), rows[:n_tiles]
+        )
+        rows[n_tiles:] = 0
         request.infer(share_outputs=True)
         return request.get_output_tensor().data[:n_tiles].copy()
