@@ -1,0 +1,76 @@
+"""The gallery of tissue masks, with the odd slides first."""
+
+from dataclasses import dataclass
+
+import numpy as np
+from PIL import Image, ImageChops, ImageFilter
+
+from hemil.report.findings import Findings
+from hemil.report.frame import Frame
+from hemil.report.pictures import jpeg_url
+from hemil.slide import SlideRecord
+
+THUMBNAIL_PX = (240, 180)
+MOST_SLIDES = 1000
+MOST_BYTES = 14_000_000
+ODD_RATIO = 4
+"""A slide with this many times fewer or more tiles than the median is odd."""
+EDGE = "#00594c"
+
+
+@dataclass(frozen=True)
+class Thumbnail:
+    slide_id: str
+    n_tiles: int
+    remark: str
+    picture: str
+
+
+def gallery(findings: Findings) -> list[Thumbnail]:
+    """Return as many masks as fit: excluded slides, noted ones, then by how odd their size is."""
+    results = findings.results
+    records = {
+        slide_id: record
+        for slide_id, record in findings.records.items()
+        if results.overview(slide_id).exists() and results.mask(slide_id).exists()
+    }
+    median = float(
+        np.median([record.n_tiles for record in records.values() if record.n_tiles] or 1)
+    )
+
+    def oddness(slide_id: str) -> tuple[bool, bool, float]:
+        record = records[slide_id]
+        size = abs(np.log(max(record.n_tiles, 1) / median))
+        return slide_id in findings.excluded, bool(record.notes), size
+
+    thumbnails, n_bytes = [], 0
+    for slide_id in sorted(records, key=oddness, reverse=True)[:MOST_SLIDES]:
+        record = records[slide_id]
+        picture = jpeg_url(_outlined(findings, slide_id, record), quality=70)
+        if (n_bytes := n_bytes + len(picture)) > MOST_BYTES:
+            break
+        remarks = [*record.notes]
+        if slide_id in findings.excluded:
+            remarks.insert(0, "Excluded")
+        elif not 1 / ODD_RATIO < record.n_tiles / median < ODD_RATIO:
+            remarks.append(f"{'Little' if record.n_tiles < median else 'Much'} tissue")
+        thumbnails.append(Thumbnail(slide_id, record.n_tiles, "; ".join(remarks), picture))
+    return thumbnails
+
+
+def _outlined(findings: Findings, slide_id: str, record: SlideRecord) -> Image.Image:
+    """Draw a line just outside the mask, which hides none of the tissue that was kept."""
+    frame = Frame.fit(record.bounds, *THUMBNAIL_PX)
+    whole = (record.width, record.height)
+    with Image.open(findings.results.overview(slide_id)) as overview:
+        # JPEG decodes at a fraction of its size in a fraction of the time.
+        overview.draft(
+            "RGB", tuple(max(1, n * frame.size_px[0] // record.bounds[2]) for n in whole)
+        )
+        picture = frame.cut(overview, *whole)
+    with Image.open(findings.results.mask(slide_id)) as mask:
+        tissue = frame.cut(mask.convert("L").point(lambda value: 255 * bool(value)), *whole)
+    tissue = tissue.point(lambda value: 255 * (value > 64))
+    edge = ImageChops.subtract(tissue.filter(ImageFilter.MaxFilter(3)), tissue)
+    picture.paste(EDGE, mask=edge)
+    return picture

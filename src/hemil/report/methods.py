@@ -1,0 +1,181 @@
+"""The methods paragraph, written from the study's settings and the saved model's own record."""
+
+import yaml
+
+from hemil.cohort.words import counted
+from hemil.config import AggregatorSettings, EncoderSettings
+from hemil.config.encoders import source_key
+from hemil.report.findings import Findings, n_patients
+from hemil.report.words import listed
+
+AGGREGATORS = {
+    "gat": "a graph attention network",
+    "mean": "a classifier of the tiles' mean",
+    "max": "a classifier of each feature's maximum over the tiles",
+    "mil-score": "the score of the highest tile (MIL-Score)",
+    "mil-rnn": "a recurrent network over the highest tiles (MIL-RNN)",
+    "abmil": "gated attention pooling (ABMIL)",
+    "clam-sb": "single-branch CLAM",
+    "clam-mb": "multi-branch CLAM",
+    "dsmil": "DSMIL",
+    "transmil": "TransMIL",
+}
+GRAPHS = {
+    "grid": "linking each tile to its neighbours",
+    "self": "linking each tile to itself alone",
+    "shuffled": "linking each tile to random tiles",
+}
+OPTIMISERS = {"lookahead": "RAdam with Lookahead", "adam": "Adam", "sgd": "SGD with momentum"}
+STAINS = {"h": "haematoxylin", "e": "eosin"}
+
+
+def methods(findings: Findings) -> str:
+    """Describe how the lead model was made and judged."""
+    encoder = findings.config.encoders[0]
+    aggregator = AggregatorSettings.model_validate(findings.saved_model["settings"])
+    sentences = [
+        _slides(findings),
+        _splits(findings),
+        "" if encoder.kind == "imported" else _tiles(findings),
+        _encoder(findings, encoder),
+        _aggregator(findings, aggregator),
+        _training(aggregator),
+        _decision(findings),
+        _statistics(findings),
+    ]
+    return " ".join(filter(None, sentences))
+
+
+def settings_text(findings: Findings) -> str:
+    """Return the config as YAML, with the keys that apply and no folder of the author's."""
+    config = findings.config
+    values = config.model_dump(mode="json", exclude={"results", "paper", "slides_per_job"})
+    values["samples"] = [sheet.name for sheet in config.samples]
+    values["encoders"] = [
+        entry.model_dump(mode="json", exclude_defaults=entry.kind != "simsiam", exclude_none=True)
+        for entry in config.encoders
+    ]
+    return yaml.safe_dump(values, sort_keys=False, allow_unicode=True, default_flow_style=None)
+
+
+def _slides(findings: Findings) -> str:
+    used, n_excluded = findings.used, len(findings.excluded)
+    excluded = f", after excluding {n_excluded:,} that could not be used" if n_excluded else ""
+    return (
+        f"We analysed {counted(len(used), 'slide')} of {counted(n_patients(used), 'patient')} "
+        f"with hemil{excluded}."
+    )
+
+
+def _splits(findings: Findings) -> str:
+    study, settings = findings.study, findings.config.evaluation
+    n_training = n_patients(slide for slide in findings.used if slide.is_training)
+    n_test = n_patients(findings.pooled("test"))
+    test = f"{counted(n_test, 'patient')} held out as test" if n_test else "no test split"
+    validation = (
+        f"in {study.n_folds} stratified folds"
+        if study.n_folds > 1
+        else "of whom the sheet set some aside for validation"
+    )
+    return (
+        f"They were split by {settings.group_by} (seed {settings.seed}), with {test} and "
+        f"{n_training:,} for training, {validation}."
+    )
+
+
+def _tiles(findings: Findings) -> str:
+    tiles, mask = findings.config.tiles, findings.config.mask
+    found = "Otsu's threshold" if mask.method == "otsu" else "colour, leaving out pen and glass"
+    narrowed = ", within the sheet's regions" if any(s.mask for s in findings.used) else ""
+    return (
+        f"Tissue was found by {found}{narrowed}, and cut into tiles of {tiles.size_px} pixels at "
+        f"{tiles.mpp:g} µm a pixel, each at least {mask.min_tissue:.0%} tissue."
+    )
+
+
+def _network(encoder: EncoderSettings) -> str:
+    if layers := source_key(encoder).get("layers"):
+        weights = "ImageNet" if encoder.source == "imagenet" else "random"
+        pooled = f"layer{'s' * (len(layers) > 1)} {listed(map(str, layers))}"
+        return f"a ResNet50 with {weights} weights, pooled at {pooled}"
+    return f"the pretrained model {encoder.recipe or encoder.source}"
+
+
+def _encoder(findings: Findings, encoder: EncoderSettings) -> str:
+    if encoder.kind == "imported":
+        return "Tile features were imported from files made elsewhere."
+    if encoder.kind != "simsiam":
+        return f"Tiles were embedded by {_network(encoder)}, which was not trained further."
+    views = "turned grey"
+    if encoder.stains:
+        stains = " or ".join(STAINS[stain] for stain in encoder.stains)
+        views = f"reduced to their {stains} ({findings.config.stains.method.title()}'s method)"
+    return (
+        f"Tiles were embedded by {_network(encoder)}, trained further without labels by SimSiam "
+        f"for {counted(encoder.epochs, 'epoch')} on up to {encoder.pool_tiles:,} tiles of training "
+        f"slides, in batches of {encoder.batch_size}, with some views {views}."
+    )
+
+
+def _aggregator(findings: Findings, settings: AggregatorSettings) -> str:
+    what = AGGREGATORS.get(settings.kind, f"the class {settings.kind}")
+    details = [f"{key} {value}" for key, value in settings.options.items()]
+    if settings.kind == "gat":
+        links = GRAPHS[settings.graph]
+        if number := findings.n_unplaced(findings.lead.encoder):
+            links += f", except in {counted(number, 'slide')} with no tile positions"
+        details = [links, f"{settings.reduction} gates", f"{settings.pooling} pooling", *details]
+    features = "Features" if settings.features == "raw" else f"{settings.features.title()} features"
+    detail = f" ({'; '.join(details)})" if details else ""
+    return f"{features} were aggregated by {what}{detail}."
+
+
+def _training(settings: AggregatorSettings) -> str:
+    rate = f"learning rate {settings.learning_rate:g}"
+    if settings.final_learning_rate is not None:
+        rate += f" falling to {settings.final_learning_rate:g}"
+    balance = ", drawing classes equally often" if settings.balance else ""
+    stop = "" if settings.patience is None else f" (patience {settings.patience})"
+    weights = "averaged weights" if settings.average else "weights"
+    return (
+        f"It was trained on slide labels alone by {OPTIMISERS[settings.optimizer]} ({rate}, "
+        f"weight decay {settings.weight_decay:g}) for up to {counted(settings.epochs, 'epoch')}"
+        f"{stop}{balance}, keeping the {weights} of the epoch with the least validation loss."
+    )
+
+
+def _decision(findings: Findings) -> str:
+    model = findings.saved_model
+    ensemble = (
+        "New slides were scored by the mean logits of the folds' models. "
+        if findings.study.n_folds > 1
+        else ""
+    )
+    rule = (
+        "the likeliest class was predicted"
+        if model["threshold"] is None
+        else f"{model['positive']} was predicted from a probability of {model['threshold']:.3f}, "
+        "a threshold set on the same slides"
+    )
+    return f"{ensemble}Probabilities were calibrated on the validation predictions, and {rule}."
+
+
+def _statistics(findings: Findings) -> str:
+    study, n_models = findings.study, len(findings.models)
+    text = (
+        f"Intervals are 95%, from {findings.config.evaluation.bootstrap:,} Bayesian bootstrap "
+        "resamples of the patients, widened for small samples."
+    )
+    if study.positive is None:
+        text += " AUC is the mean of each class against the rest."
+    if study.n_site_folds:
+        text += (
+            " As site predicted the label, the aggregator was also cross-validated in "
+            f"{study.n_site_folds} folds of whole sites."
+        )
+    if n_models > 1:
+        text += (
+            f" This model is the first of {n_models} that were configured; their AUCs were "
+            "compared by DeLong's method, clustered by patient, with Holm's correction."
+        )
+    return text

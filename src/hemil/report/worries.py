@@ -1,0 +1,207 @@
+"""Reasons to trust a study's figures less, the gravest first. Each is raised only where true."""
+
+from collections import Counter
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+
+from hemil.cohort.words import counted
+from hemil.report.findings import Findings, Scope, n_patients
+from hemil.report.words import listed
+
+CHANCE = 0.5
+VERY_FEW_PATIENTS = 10
+FEW_PATIENTS = 25
+"""With fewer in a class, one patient moves that class's recall by over four points."""
+# Openings of the study's own warnings. One that matches none is still shown, under a plain title.
+CONFOUNDED = "The label is confounded with"
+SAID_HERE = ("The test split of cohort", "There are no test patients")
+
+
+@dataclass(frozen=True)
+class Worry:
+    title: str
+    text: str
+    grave: bool = False
+    """Whether the headline figure may mislead, and not just be rough."""
+    slides: dict[str, str] = field(default_factory=dict)
+    """The slides concerned, each with its reason."""
+    source: str = ""
+    """Where they all are, should the page list only some."""
+
+
+def find_worries(findings: Findings) -> list[Worry]:
+    checks = (
+        _sites,
+        _chance,
+        _no_test,
+        _drop_on_test,
+        _missed_classes,
+        _few_patients,
+        _sheet_warnings,
+        _exclusions,
+        _no_coordinates,
+        _flags,
+        _slide_notes,
+    )
+    worries = [worry for check in checks for worry in check(findings)]
+    return sorted(worries, key=lambda worry: not worry.grave)
+
+
+def _with_auc(findings: Findings, scope: Scope) -> str:
+    return f"{findings.name(scope)}, AUC {findings.auc(scope)}"
+
+
+def _sites(findings: Findings) -> Iterator[Worry]:
+    text = " ".join(each for each in findings.study.warnings if each.startswith(CONFOUNDED))
+    held_out = findings.largest("val-sites")
+    if held_out and (shared := findings.auc(Scope(held_out.group, "val"))):
+        text = (
+            f"With whole sites held out the AUC is {findings.auc(held_out)}, against {shared} "
+            f"with sites shared. {text}"
+        )
+    if text:
+        unguarded = findings.config.evaluation.group_by != "site"
+        yield Worry("Where a slide comes from predicts its label", text, grave=unguarded)
+
+
+def _chance(findings: Findings) -> Iterator[Worry]:
+    scopes = [
+        scope
+        for scope in findings.scopes
+        if (auc := findings.auc(scope)) and (auc.value if auc.low is None else auc.low) <= CHANCE
+    ]
+    if scopes:
+        yield Worry(
+            "Not shown to be better than chance",
+            f"{'; '.join(_with_auc(findings, scope) for scope in scopes)}. Guessing gives "
+            f"{CHANCE}, and these slides do not rule it out.",
+            grave=findings.headline in scopes,
+        )
+
+
+def _no_test(findings: Findings) -> Iterator[Worry]:
+    if findings.largest("test"):
+        return
+    tested = any(scope.split == "test" for scope in findings.scopes)
+    yield Worry(
+        "The test slides give no AUC" if tested else "There is no test split",
+        ("No test cohort holds two classes. " if tested else "")
+        + "The figure above comes from the training patients, on whom calibration and threshold "
+        "were fitted and settings may have been tried. Confirm it on new patients.",
+        grave=True,
+    )
+
+
+def _drop_on_test(findings: Findings) -> Iterator[Worry]:
+    validation = findings.largest("val")
+    expected = findings.auc(validation) if validation else None
+    if expected is None or expected.low is None:
+        return
+    worse = [
+        _with_auc(findings, scope)
+        for scope in findings.scopes
+        if scope.split == "test"
+        and (auc := findings.auc(scope))
+        and auc.high is not None
+        and auc.high < expected.low
+    ]
+    if worse:
+        yield Worry(
+            "Worse on test slides than in training",
+            f"{'; '.join(worse)}, against {expected} out of fold. Look for a difference in "
+            "staining, scanner or case mix.",
+            grave=True,
+        )
+
+
+def _missed_classes(findings: Findings) -> Iterator[Worry]:
+    """A good AUC says nothing of the threshold, which often fails to carry to a new cohort."""
+    misses = []
+    for scope in findings.judged:
+        totals = Counter(verdict.label for verdict in findings.labelled(scope))
+        wrong = Counter(verdict.label for verdict in findings.labelled(scope) if verdict.is_wrong)
+        misses += [
+            f"{findings.name(scope)}, {number} of {totals[label]} labelled {label}"
+            for label, number in wrong.items()
+            if number > max(1, totals[label] / 2)
+        ]
+    if misses:
+        yield Worry("Most slides of a class are called wrongly", f"{'; '.join(misses)}.", True)
+
+
+def _few_patients(findings: Findings) -> Iterator[Worry]:
+    few, grave = [], False
+    for scope in findings.judged:
+        verdicts = findings.labelled(scope)
+        sizes = {
+            name: n_patients(verdict for verdict in verdicts if verdict.label == name)
+            for name in findings.study.classes
+        }
+        small = [f"{n} {name}" for name, n in sizes.items() if n < FEW_PATIENTS]
+        if small and findings.auc(scope):
+            few.append(f"{findings.name(scope)} has only {listed(small)} patients.")
+            grave |= scope == findings.headline and min(sizes.values()) < VERY_FEW_PATIENTS
+    if few:
+        advice = f"With under {FEW_PATIENTS} in a class, a few patients change the result."
+        yield Worry("Few patients", " ".join([*few, advice]), grave)
+
+
+def _sheet_warnings(findings: Findings) -> Iterator[Worry]:
+    for warning in findings.study.warnings:
+        if "no `patient_id`" in warning:
+            yield Worry("Patients are not given", warning)
+        elif not warning.startswith((CONFOUNDED, *SAID_HERE)):
+            yield Worry("From the sheets", warning)
+
+
+def _exclusions(findings: Findings) -> Iterator[Worry]:
+    if not findings.excluded:
+        return
+    slides = findings.study.slides
+    totals = Counter(slide.label for slide in slides)
+    lost = Counter(slide.label for slide in slides if slide.slide_id in findings.excluded)
+    shares = [f"{n} of {totals[label]} {label or 'unlabelled'}" for label, n in lost.most_common()]
+    yield Worry(
+        f"{counted(len(findings.excluded), 'slide')} excluded",
+        f"No figure counts them: {listed(shares)}. The reasons are under Excluded slides.",
+    )
+
+
+def _no_coordinates(findings: Findings) -> Iterator[Worry]:
+    for encoder in findings.config.encoders:
+        if number := findings.n_unplaced(encoder.name):
+            yield Worry(
+                "Features without tile positions",
+                f"{number:,} of {counted(len(findings.used), 'bag')} of {encoder.name} have no "
+                "coordinates. They get no heatmap, and a graph aggregator links each of their "
+                "tiles to itself alone, so it uses no neighbourhood.",
+            )
+
+
+def _flags(findings: Findings) -> Iterator[Worry]:
+    flagged = {verdict.slide_id: verdict.flags for verdict in findings.verdicts if verdict.flags}
+    if flagged:
+        predicted = sum(verdict.split != "val" for verdict in findings.verdicts)
+        yield Worry(
+            f"{counted(len(flagged), 'prediction')} flagged",
+            f"Of {counted(predicted, 'test or unlabelled slide')}, these are unlike the training "
+            "slides or divide the folds' models. Those with a label count in every figure.",
+            slides=flagged,
+            source="predictions.tsv",
+        )
+
+
+def _slide_notes(findings: Findings) -> Iterator[Worry]:
+    noted = {
+        slide_id: "; ".join(record.notes)
+        for slide_id, record in findings.records.items()
+        if record.notes and slide_id not in findings.excluded
+    }
+    if noted:
+        yield Worry(
+            f"{counted(len(noted), 'slide')} with a note on stain or tissue",
+            "Tiling met something unusual, such as a stain fit that fell back on standard "
+            "colours. They were used, and come early under Tissue masks.",
+            slides=noted,
+            source="records/",
+        )
