@@ -1,0 +1,217 @@
+from collections import Counter
+
+import numpy as np
+import pytest
+from scipy import special, stats
+from sklearn import metrics as sk
+
+from hemil.evaluate import bootstrap
+from hemil.evaluate.bootstrap import Resamples
+from hemil.evaluate.cases import Cases, by_patient
+from hemil.evaluate.metrics import Metrics, metric_names
+from hemil.evaluate.ranking import AveragePrecision
+
+
+def make_cases(labels, probabilities, patients=None):
+    labels, probabilities = np.asarray(labels, int), np.asarray(probabilities, float)
+    if probabilities.ndim == 1:
+        probabilities = np.stack([1 - probabilities, probabilities], axis=1)
+    ids = np.arange(len(labels))
+    patients = ids if patients is None else np.asarray(patients)
+    return Cases(ids, patients, labels, probabilities.argmax(axis=1), probabilities)
+
+
+def random_cases(seed, n_classes, n=90):
+    """Whole-number logits, so that many scores tie."""
+    rng = np.random.default_rng(seed)
+    labels = rng.integers(n_classes, size=n)
+    logits = np.eye(n_classes)[labels] + rng.integers(3, size=(n, n_classes))
+    return make_cases(labels, special.softmax(logits, axis=1), rng.integers(n // 2, size=n))
+
+
+def intervals(cases, classes="np", seed=0, n_resamples=2000):
+    positive = 1 if len(classes) == 2 else None
+    return Metrics(cases, classes, positive).estimates(n_resamples=n_resamples, seed=seed)
+
+
+def one_against_rest(cases, index):
+    truth, called = cases.labels == index, cases.predicted == index
+    scores = cases.probabilities[:, index]
+    return {
+        "auc": sk.roc_auc_score(truth, scores),
+        "f1": sk.f1_score(truth, called),
+        "average_precision": sk.average_precision_score(truth, scores),
+        "sensitivity": sk.recall_score(truth, called),
+        "specificity": sk.recall_score(~truth, ~called),
+        "brier": sk.brier_score_loss(truth, scores),
+    }
+
+
+@pytest.mark.parametrize("seed", range(4))
+@pytest.mark.parametrize("positive", [0, 1])
+def test_two_classes_equal_scikit_learn(seed, positive):
+    cases = random_cases(seed, 2)
+    expected = one_against_rest(cases, positive) | {
+        "accuracy": sk.accuracy_score(cases.labels, cases.predicted),
+        "balanced_accuracy": sk.balanced_accuracy_score(cases.labels, cases.predicted),
+    }
+    assert Metrics(cases, "ab", positive).values() == pytest.approx(expected, abs=1e-12)
+    assert set(metric_names("ab")) == set(expected)
+
+
+@pytest.mark.parametrize("classes", ["abc", "abcde"])
+def test_more_classes_equal_scikit_learn(classes):
+    cases = random_cases(0, len(classes))
+    labels, predicted, p = cases.labels, cases.predicted, cases.probabilities
+    expected = {
+        f"{metric}_{name}": value
+        for index, name in enumerate(classes)
+        for metric, value in one_against_rest(cases, index).items()
+    }
+    expected |= {
+        "auc": sk.roc_auc_score(labels, p, multi_class="ovr"),
+        "accuracy": sk.accuracy_score(labels, predicted),
+        "f1": sk.f1_score(labels, predicted, average="macro"),
+        "balanced_accuracy": sk.balanced_accuracy_score(labels, predicted),
+        "average_precision": sk.average_precision_score(labels, p),
+        "sensitivity": sk.recall_score(labels, predicted, average="macro"),
+        "specificity": np.mean([expected[f"specificity_{name}"] for name in classes]),
+        "brier": sk.brier_score_loss(labels, p),
+    }
+    assert Metrics(cases, classes, None).values() == pytest.approx(expected, abs=1e-12)
+    assert set(metric_names(classes)) == set(expected)
+
+
+def test_a_resample_of_average_precision_equals_scikit_learn_with_weights():
+    cases = random_cases(0, 2)
+    truth, scores = cases.labels == 1, cases.probabilities[:, 1]
+    weights = np.random.default_rng(0).exponential(size=(3, 45))
+
+    found = AveragePrecision(truth, scores, cases.patient_ids).bounds(
+        Resamples(weights, np.zeros((1, 2, 3)))
+    )
+
+    by_slide = weights[:, cases.patient_ids]
+    expected = [sk.average_precision_score(truth, scores, sample_weight=w) for w in by_slide]
+    np.testing.assert_allclose(found, [expected, expected])
+
+
+@pytest.mark.parametrize(("label", "defined"), [(0, "specificity"), (1, "sensitivity")])
+def test_one_class_gives_no_metric_that_needs_two(label, defined):
+    found = intervals(make_cases([label] * 3, [0.2, 0.6, 0.9]))
+    assert set(found) == {"accuracy", "brier", defined}
+
+
+def test_macro_means_skip_an_absent_class():
+    cases = random_cases(0, 3)
+    cases = cases.take(cases.labels < 2)
+    found = Metrics(cases, "abc", None).values()
+    assert "auc_c" not in found
+    assert found["auc"] == pytest.approx(
+        np.mean([one_against_rest(cases, i)["auc"] for i in (0, 1)])
+    )
+
+
+@pytest.mark.parametrize(("right", "n"), [(5, 5), (0, 8), (17, 20), (60, 100)])
+def test_accuracys_interval_has_its_closed_form(right, n):
+    cases = make_cases(np.ones(n), np.arange(n) < right)
+    _, low, high = intervals(cases, n_resamples=40_000)["accuracy"]
+    assert low == pytest.approx(
+        stats.beta.ppf(0.025, right, n - right + 0.5) if right else 0, abs=0.01
+    )
+    expected = stats.beta.ppf(0.975, right + 0.5, n - right) if right < n else 1
+    assert high == pytest.approx(expected, abs=0.01)
+
+
+def test_a_perfect_score_is_as_uncertain_as_its_classes_are_small():
+    lows = []
+    for n in (1, 3, 10, 100):
+        labels = np.arange(2 * n) % 2
+        found = intervals(make_cases(labels, labels))
+        assert found.pop("brier").high > 0
+        assert all(low < value == high == 1 for value, low, high in found.values())
+        lows.append(found["auc"].low)
+    assert lows == sorted(lows)
+    assert lows[0] < 0.5
+    assert lows[-1] > 0.95
+
+
+def test_copies_of_a_patients_slide_add_no_certainty():
+    cases = random_cases(0, 3)
+    once, thrice = (intervals(cases.take(np.arange(90).repeat(k)), "abc") for k in (1, 3))
+    np.testing.assert_allclose(list(thrice.values()), list(once.values()), atol=1e-5)
+
+
+def test_a_large_cohorts_interval_is_the_classical_bootstraps():
+    cases = random_cases(0, 2, n=600)
+    truth, scores = cases.labels, cases.probabilities[:, 1]
+
+    def auc(truth, scores, axis):
+        ranks, n_positive = stats.rankdata(scores, axis=axis), truth.sum(axis)
+        wins = (ranks * truth).sum(axis) - n_positive * (n_positive + 1) / 2
+        return wins / (n_positive * (600 - n_positive))
+
+    classical = stats.bootstrap((truth, scores), auc, paired=True, n_resamples=2000, rng=0)
+    found = intervals(make_cases(truth, scores))["auc"]
+    assert found[1:] == pytest.approx(tuple(classical.confidence_interval), abs=0.005)
+
+
+def test_the_size_of_blocks_changes_no_interval(monkeypatch):
+    whole = intervals(random_cases(0, 2))
+    monkeypatch.setattr(bootstrap, "BLOCK_CELLS", 5000)
+    np.testing.assert_allclose(
+        list(intervals(random_cases(0, 2)).values()), list(whole.values()), atol=1e-5
+    )
+
+
+@pytest.mark.parametrize(
+    ("n_positive", "n_negative", "n_slides", "auc", "most"),
+    [(40, 60, 1, 0.5, 0.98), (25, 25, 3, 0.8, 0.99), (10, 10, 1, 0.97, 1), (3, 50, 1, 0.9, 1)],
+)
+def test_intervals_cover_the_truth(n_positive, n_negative, n_slides, auc, most):
+    rng, n_trials = np.random.default_rng(0), 400
+    gap = np.sqrt(2) * special.ndtri(auc)
+    recall = special.ndtr(gap / 2)
+    f1 = 2 * n_positive * recall / (n_positive * (1 + recall) + n_negative * (1 - recall))
+    truths = {"auc": auc, "accuracy": recall, "sensitivity": recall, "f1": f1}
+    patients = np.arange(n_positive + n_negative).repeat(n_slides)
+    labels = patients < n_positive
+    covered = Counter()
+    for trial in range(n_trials):
+        noise = 0.8 * rng.normal(size=patients[-1] + 1)[patients] + 0.6 * rng.normal(
+            size=len(labels)
+        )
+        cases = make_cases(labels, special.expit(noise + gap * (labels - 0.5)), patients)
+        found = intervals(cases, seed=trial, n_resamples=400)
+        covered.update(m for m, truth in truths.items() if found[m].low <= truth <= found[m].high)
+    assert min(covered[metric] for metric in truths) / n_trials >= 0.925
+    assert covered["auc"] / n_trials <= most
+
+
+SLIDES = make_cases([1, 1, 0, 0, 1, 0], [0.9, 0.3, 0.6, 0.1, 0.7, 0.2], list("aabbcc"))
+
+
+def test_a_patient_has_the_mean_of_their_slides_and_needs_one_label():
+    patients = by_patient(SLIDES, positive=1, threshold=0.3, any_slide=False)
+    assert patients.ids.tolist() == ["a", "b"]
+    assert patients.probabilities[:, 1] == pytest.approx([0.6, 0.35])
+    assert patients.predicted.tolist() == [1, 1]
+
+
+@pytest.mark.parametrize(
+    ("positive", "labels", "scores"),
+    [(1, [1, 0, 1], [0.9, 0.6, 0.7]), (0, [1, 0, 0], [0.7, 0.9, 0.8])],
+)
+def test_a_patient_is_positive_if_any_slide_is(positive, labels, scores):
+    patients = by_patient(SLIDES, positive=positive, threshold=0.5, any_slide=True)
+    assert patients.labels.tolist() == labels
+    assert patients.probabilities[:, positive] == pytest.approx(scores)
+    assert patients.predicted.tolist() == [positive] * 3
+
+
+def test_a_patient_with_one_slide_keeps_its_call():
+    slides = make_cases([0, 1], [0.4, 0.6])
+    assert by_patient(slides, positive=1, threshold=0.9, any_slide=False).predicted.tolist() == [
+        0,
+        1,
+    ]
