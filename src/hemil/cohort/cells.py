@@ -19,7 +19,7 @@ from hemil.store.files import _uncell
 # In order of preference: commas turn up inside cells more often than the others do.
 DELIMITERS = "\t;,|"
 _INVISIBLE = re.compile("[\u00ad\u200b\u200e\u200f\u202a-\u202e\u2060\ufeff]")
-_UNREADABLE = re.compile("[\ufffd\x00-\x08\x0e-\x1f]")
+_CONTROL = re.compile("[\x00-\x08\x0e-\x1f]")
 _EXCEL_ERROR = re.compile(r"#(?:N/A|REF!|VALUE!|NAME\?|DIV/0!|NUM!|NULL!|SPILL!)")
 _SAVE_AS = "Save it as xlsx or as 'CSV UTF-8'."
 
@@ -40,6 +40,7 @@ class Page:
 
     lines: list[Line]
     worksheet: str | None = None
+    delimiter: str | None = None
 
 
 def read_pages(path: Path) -> list[Page]:
@@ -56,14 +57,16 @@ def read_pages(path: Path) -> list[Page]:
     text, _ = webencodings.decode(data, "utf-8", errors="replace")
     if "\0" in text.rstrip("\0"):
         raise HemilError(f"{path} is not UTF-8 text. {_SAVE_AS}")
-    return [Page(_read_text(text.rstrip("\0\x1a"), path))]
+    return [_read_text(text.rstrip("\0\x1a"), path)]
 
 
 def _line(number: int, raw: list[str], faults: dict[int, str]) -> Line:
     cells = [_uncell(unicodedata.normalize("NFC", _INVISIBLE.sub("", c)).strip()) for c in raw]
     for index, cell in enumerate(cells):
-        if _UNREADABLE.search(cell):
+        if "\ufffd" in cell:
             faults[index] = f"is not UTF-8 text. {_SAVE_AS}"
+        elif _CONTROL.search(cell):
+            faults[index] = "holds a control character. Type it again."
         elif _EXCEL_ERROR.fullmatch(cell):
             faults[index] = "is a spreadsheet's error. Type the value, or empty the cell."
     return Line(number, cells, faults)
@@ -80,7 +83,7 @@ def _delimiter(text: str) -> str:
     return max(DELIMITERS, key=evidence)
 
 
-def _read_text(text: str, path: Path) -> list[Line]:
+def _read_text(text: str, path: Path) -> Page:
     lines, number = [], 1
     try:
         delimiter = _delimiter(text)
@@ -100,7 +103,7 @@ def _read_text(text: str, path: Path) -> list[Line]:
         raise HemilError(
             f'{path}, line {number}: {error}. Look for a quote (") that is not closed.'
         ) from None
-    return [line for line in lines if any(line.cells)]
+    return Page([line for line in lines if any(line.cells)], delimiter=delimiter)
 
 
 def _read_workbook(data: bytes, path: Path) -> list[Page]:

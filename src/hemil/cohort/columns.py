@@ -34,8 +34,9 @@ def split_of(text: str) -> Split | None:
 
 
 def holds_splits(table: Table, index: int) -> bool:
-    values = set(table.values(index))
-    return bool(values) and all(map(split_of, values))
+    """Whether a column says train, val or test. With a split's name, once is enough."""
+    found = [split_of(text) for text in set(table.values(index))]
+    return any(found) and (all(found) or column_key(table.columns[index]) in SPLIT_NAMES)
 
 
 def find_columns(table: Table, label: str) -> tuple[dict[str, int], list[str]]:

@@ -7,6 +7,7 @@ from collections.abc import Iterable
 from hemil.cohort.sheets import group_rows
 from hemil.cohort.study import SlideRow
 from hemil.cohort.words import counted, looks_missing, quoted, some
+from hemil.config import Config
 
 # With fewer patients in a class, the 95% interval of an AUC of 0.8 is wider than about ±0.2.
 FEW_TEST_PATIENTS = 10
@@ -39,12 +40,12 @@ def find_obstacles(slides: list[SlideRow], classes: list[str], n_folds: int) -> 
     counts = patients_per_class(training)
     # With `val` rows there is one fold, and each class needs a patient on either side of it.
     if scarce := [name for name in classes if counts[name] < max(n_folds, 2)]:
-        rows = [slide.place for slide in slides if slide.label in scarce[:5]]
+        places = "; ".join([slide.place for slide in slides if slide.label in scarce[:5]][:5])
         return [
             f"Too few patients for {counted(n_folds, 'fold')}: each class needs "
             f"{max(n_folds, 2)} training patients. Patients per class: "
             f"{_listed(patients_per_class(slides), classes)}; of them in training: "
-            f"{_listed(counts, classes)}. See the rows of {quoted(scarce)} ({some(rows)}). "
+            f"{_listed(counts, classes)}. See the rows of {quoted(scarce)} ({places}). "
             "Add patients, lower `evaluation.folds`, or correct or empty these labels."
         ]
     parts: dict[int | None, str] = {fold: f"Fold {fold} of {n_folds}" for fold in range(n_folds)}
@@ -58,6 +59,18 @@ def find_obstacles(slides: list[SlideRow], classes: list[str], n_folds: int) -> 
         f"{_listed(counts, classes)}. {advice}"
         for fold, part in parts.items()
         if (lacking := [name for name in classes if (fold, name) not in folds])
+    ]
+
+
+def missing_inputs(slides: list[SlideRow], config: Config) -> list[str]:
+    """Return the rows that lack the file which one of the encoders reads."""
+    columns = {"features" if e.kind == "imported" else "path": e.name for e in config.encoders}
+    return [
+        f"{slide.place}: encoder '{encoder}' needs a file in the column `{column}`. Fill it in, "
+        "or change `encoders` (`imported` reads `features`, the others `path`)."
+        for slide in slides
+        for column, encoder in columns.items()
+        if getattr(slide, column) is None
     ]
 
 

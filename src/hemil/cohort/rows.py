@@ -2,12 +2,13 @@
 
 import os
 import re
+import stat
 from dataclasses import dataclass, field
 from pathlib import Path
 
 from hemil.cohort.columns import split_of
 from hemil.cohort.study import SlideRow
-from hemil.cohort.words import looks_missing
+from hemil.cohort.words import looks_missing, name_key
 from hemil.config.slides import MAX_MPP, MIN_MPP
 
 # File systems allow 255 bytes, and results add a suffix.
@@ -16,7 +17,7 @@ TCGA_PATIENT = re.compile(r"TCGA-([A-Z0-9]{2})-[A-Z0-9]{4}(?![A-Z0-9])", re.IGNO
 _FILE_COLUMNS = ("path", "features", "mask", "annotation")
 _NOT_IN_FILE_NAMES = re.compile(r"[/\\\x00-\x1f\x7f]|^\.")
 _ROUNDED_ID = re.compile(r"\d[.,]\d+E\+\d+", re.IGNORECASE)
-_MPP = re.compile(r"(\d*[.,]?\d+(?:e[+-]?\d+)?)\s*(?:[u\u00b5\u03bc]m(?:/px)?)?", re.IGNORECASE)
+_MPP = re.compile(r"(\d*[.,]?\d+(?:e[+-]?\d+)?)\s*(?:[u\u03bc]m(?:/px)?)?")
 
 
 @dataclass
@@ -40,7 +41,7 @@ class RowReader:
             return None
 
         slide_id = cells["slide_id"] or source.stem
-        if _NOT_IN_FILE_NAMES.search(slide_id) or len(os.fsencode(slide_id)) > MAX_ID_BYTES:
+        if _NOT_IN_FILE_NAMES.search(slide_id) or len(slide_id.encode()) > MAX_ID_BYTES:
             faults.append(
                 f"slide_id {slide_id!r} cannot name a file. Give one of at most {MAX_ID_BYTES} "
                 "bytes, with no slash, no line break and no dot in front."
@@ -98,7 +99,7 @@ class RowReader:
 
 def _file_fault(column: str, path: Path) -> str | None:
     try:
-        path.stat()
+        mode = path.stat().st_mode
     except OSError as error:
         if not isinstance(error, FileNotFoundError):
             return f"cannot be reached: {error.strerror}."
@@ -107,8 +108,9 @@ def _file_fault(column: str, path: Path) -> str | None:
         return f"does not exist (looked for {path}). Paths are relative to the sheet."
     if not os.access(path, os.R_OK):
         return "may not be read by you. Change its permissions."
-    if column in ("mask", "annotation") and path.is_dir():
-        return "is a folder. Name a GeoJSON or ASAP XML file."
+    if column != "features" and stat.S_ISDIR(mode):
+        example = "; of a DICOM slide, any one of its files" if column == "path" else ""
+        return f"is a folder. Name a file{example}."
     if column == "path" and path.suffix.lower() == ".mrxs" and not path.with_suffix("").is_dir():
         return f"lacks its folder {path.with_suffix('')}/, which holds the pixels. Copy it too."
     return None
@@ -123,7 +125,7 @@ def _mpp(text: str, faults: list[str]) -> float | None:
     if _is_empty(text):
         return None
     # No scale has thousands, so a comma can only be a decimal one.
-    number = _MPP.fullmatch(text)
+    number = _MPP.fullmatch(name_key(text))
     mpp = float(number[1].replace(",", ".")) if number else None
     if mpp is None or not MIN_MPP <= mpp <= MAX_MPP:
         faults.append(

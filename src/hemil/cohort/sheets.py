@@ -11,7 +11,7 @@ from hemil.cohort.columns import COLUMNS, find_columns
 from hemil.cohort.rows import RowReader
 from hemil.cohort.study import SlideRow
 from hemil.cohort.tables import read_sheet_table
-from hemil.cohort.words import class_key, name_key, refuse, some
+from hemil.cohort.words import class_key, name_key, refuse
 from hemil.errors import HemilError
 
 MAX_ROWS = 100_000
@@ -137,7 +137,7 @@ def _repeats(rows: list[SlideRow]) -> list[str]:
 def describe_sides(rows: list[SlideRow]) -> str:
     """Say which splits some rows are in, with their places."""
     return " and ".join(
-        f"{split} ({some([row.place for row in side], 3)})"
+        f"{split} ({'; '.join(row.place for row in side)})"
         for split, side in group_rows(rows, lambda row: row.split).items()
     )
 

@@ -33,9 +33,9 @@ def association(pairs: list[tuple[str, str]]) -> tuple[float, float]:
     return min(v, 1.0), 1 - tail.cdf((n * phi2 / freedom) ** (1 / 3))
 
 
-def _confounding(training: list[SlideRow], column: str) -> str | None:
-    """Describe how `column` predicts the label of the training patients, if it does."""
-    members = {(getattr(s, column), str(s.label), s.patient_id) for s in training}
+def confounding(slides: list[tuple[str | None, SlideRow]], column: str) -> str | None:
+    """Describe how the site (or the like) beside each slide predicts its label, if it does."""
+    members = {(place, str(slide.label), slide.patient_id) for place, slide in slides}
     pairs = [(place, label) for place, label, _ in members if place is not None]
     v, p = association(pairs)
     if v < MIN_CRAMERS_V or p > MAX_P:
@@ -54,9 +54,9 @@ def hold_out_sites(
 ) -> tuple[list[SlideRow], int, list[str]]:
     """Return the slides with any `site_fold`, the number of such folds, and warnings."""
     training = [slide for slide in slides if slide.is_training]
-    warning = _confounding(training, "site")
+    warning = confounding([(slide.site, slide) for slide in training], "site")
     if warning is None:
-        by_cohort = _confounding(training, "cohort")
+        by_cohort = confounding([(slide.cohort, slide) for slide in training], "cohort")
         advice = "If cohorts differ in hospital or scanner, give that in a `site` column."
         return slides, 0, [f"{by_cohort} {advice}"] if by_cohort else []
     if settings.group_by == "site":

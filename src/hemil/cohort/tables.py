@@ -1,5 +1,6 @@
 """A table's header and rows, found among the titles and comments that people put around them."""
 
+import math
 from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
@@ -15,6 +16,8 @@ class Table:
     columns: list[str]
     lines: list[Line]
     is_workbook: bool
+    max_cells: float
+    """A row with more cells, even empty ones, has had a cell cut in two by its delimiter."""
 
     def place(self, line: Line) -> str:
         return f"{self.path}, {'row' if self.is_workbook else 'line'} {line.number}"
@@ -37,11 +40,12 @@ class Table:
     def faults(self, line: Line, used: list[int]) -> list[str]:
         """Return why a row cannot be trusted in the columns that are used."""
         found = [
-            f"{self.columns[index]} '{line.cells[index]}' {fault}"
+            f"{self.columns[index]} {line.cells[index]!r} {fault}"
             for index, fault in line.faults.items()
             if index in used
         ]
-        if not self.is_workbook and any(line.cells[len(self.columns) :]):
+        overflows = not self.is_workbook and any(line.cells[len(self.columns) :])
+        if overflows or len(line.cells) > self.max_cells:
             found.append(
                 f"{len(line.cells)} cells stand under {len(self.columns)} column names. "
                 "Put quotes around a cell that holds the delimiter, or name the extra column."
@@ -65,6 +69,7 @@ def _is_remark(line: Line, columns: list[str]) -> bool:
 
 def table_under(path: Path, page: Page, columns: list[str], lines: list[Line]) -> Table:
     """Return `lines` as a table, less comments and the repeated headers of joined files."""
+    n_header_cells = len(columns)
     while columns and not columns[-1]:
         columns = columns[:-1]
     rows = [
@@ -72,7 +77,11 @@ def table_under(path: Path, page: Page, columns: list[str], lines: list[Line]) -
         for line in lines
         if line.cells[: len(columns)] != columns and not _is_remark(line, columns)
     ]
-    return Table(path, columns, rows, page.worksheet is not None)
+    max_cells = math.inf
+    # A stray tab at the end of a line is a slip of the hand; a stray comma is seldom one.
+    if rows and page.delimiter not in (None, "\t"):
+        max_cells = max(n_header_cells, min(len(line.cells) for line in rows))
+    return Table(path, columns, rows, page.worksheet is not None, max_cells)
 
 
 def find_table(

@@ -25,7 +25,7 @@ def column_key(text: str) -> str:
 
 def class_key(text: str) -> str:
     """Like `name_key`; `1.0` is `1`, since pandas writes a column with gaps as floats."""
-    return re.sub(r"^(-?\d+)[.,]0+$", r"\1", name_key(text))
+    return re.sub(r"^(-?\d+)[.,]0+$", r"\1", name_key(text)).removesuffix(".")
 
 
 def looks_missing(text: str) -> bool:

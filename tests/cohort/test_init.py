@@ -1,0 +1,200 @@
+"""`hemil init` on the tables that people have."""
+
+import csv
+from collections import Counter
+
+import pytest
+import yaml
+from sheet_factory import touch
+
+from hemil.cli import main
+from hemil.cohort import read_sheets
+from hemil.commands.init import init_study
+from hemil.config import load_config, parse_config
+from hemil.errors import HemilError
+from hemil.store import read_table
+
+MANIFESTS = [f"gdc_manifest.2023-10-03-TCGA-{name}.txt" for name in ("LUAD", "LUSC")]
+
+
+def init(folder, files, *tables, **options):
+    """Run on empty files and on tables, given as paths or as text; return the rows by id."""
+    paths = []
+    for number, table in enumerate(tables):
+        paths.append(folder / f"table{number}.csv" if isinstance(table, str) else table)
+        if isinstance(table, str):
+            paths[-1].write_text(table)
+    init_study(touch(folder / "slides", *files), paths, folder / "study", **options)
+    return {row.slide_id: row for row in read_sheets([folder / "study/config/samples.tsv"])}
+
+
+def labels(rows):
+    return {slide_id: row.label for slide_id, row in rows.items()}
+
+
+def records(path, delimiter=","):
+    with path.open() as file:
+        return list(csv.DictReader(file, delimiter=delimiter))
+
+
+@pytest.fixture
+def sheets(shared):
+    return shared / "data/sheets"
+
+
+@pytest.mark.parametrize("name", ["camelyon16_reference.csv", "clam_camelyon16.csv"])
+def test_camelyon16_gets_its_labels_and_official_split(tmp_path, sheets, name):
+    truth = records(sheets / "camelyon16_reference.csv")
+
+    rows = init(tmp_path, [row["image"] for row in truth], sheets / name)
+
+    assert {row.path.name: row.label.removesuffix("_tissue") for row in rows.values()} == {
+        row["image"]: row["type"] for row in truth
+    }
+    assert Counter(row.split for row in rows.values()) == {"train": 270, "test": 129}
+
+
+def test_a_table_with_no_header_keeps_its_first_row(tmp_path, sheets, capsys):
+    truth = [r for r in records(sheets / "camelyon16_reference.csv") if "test" in r["image"]]
+
+    rows = init(tmp_path, [row["image"] for row in truth], sheets / "camelyon16_GT.csv")
+
+    assert {row.path.name: row.label.lower() for row in rows.values()} == {
+        row["image"]: row["type"] for row in truth
+    }
+    assert "1 row with no slide, left out: 'Test_049'" in capsys.readouterr().out
+
+
+def test_stamps_two_tables_are_joined_by_patient(tmp_path, sheets):
+    files = [f"Slide_{number}.svs" for number in range(1, 5)]
+
+    rows = init(tmp_path, files, sheets / "data_CLINI.xlsx", sheets / "data_SLIDE.csv")
+
+    assert [(row.patient_id, row.label) for row in rows.values()] == [
+        ("Patient_1", "a"),
+        ("Patient_1", "a"),
+        ("Patient_2", None),
+        ("Patient_3", "b"),
+    ]
+
+
+def test_gdc_manifests_are_labelled_by_name(tmp_path, sheets):
+    truth = {
+        f"{row['id']}/{row['filename']}": (name[-8:-4], row["filename"][:12])
+        for name in MANIFESTS
+        for row in records(sheets / name, "\t")
+    }
+
+    rows = init(tmp_path, truth, *(sheets / name for name in MANIFESTS))
+
+    found = {"/".join(row.path.parts[-2:]): (row.label, row.patient_id) for row in rows.values()}
+    assert found == truth
+
+
+def test_slideflows_table_gives_patient_site_and_label(tmp_path, sheets):
+    truth = records(sheets / "slideflow_lung_labels.csv")
+
+    rows = init(
+        tmp_path, [f"{r['slide']}.svs" for r in truth], sheets / "slideflow_lung_labels.csv"
+    )
+
+    assert {(r.patient_id, r.label, r.site, r.slide_id) for r in rows.values()} == {
+        tuple(row.values()) for row in truth
+    }
+
+
+def test_a_patients_label_does_not_go_to_their_normal_tcga_slide(tmp_path):
+    files = ["TCGA-05-4244-01Z.x.svs", "TCGA-05-4244-11A.y.svs", "TCGA-06-0001-01Z.z.svs"]
+
+    rows = init(tmp_path, files, "barcode,TP53\nTCGA-05-4244,mut\nTCGA-06-0001,wt\n")
+
+    assert list(labels(rows).values()) == ["mut", None, "wt"]
+
+
+def test_what_does_not_match_is_listed_on_either_side(tmp_path):
+    files = ["a.1.svs", "sub/B.ome.tif", "7.svs", "._a.1.svs", "notes.txt"]
+
+    rows = init(
+        tmp_path, files, "slide,grade\na.1,+ve\nC:\\scans\\b.svs,[Not Available]\n007,-ve\n"
+    )
+
+    assert labels(rows) == {"a.1": "+ve", "B.ome": None}
+    assert [tuple(r.values())[:2] for r in read_table(tmp_path / "study/config/unmatched.tsv")] == [
+        ("row with no slide", "007"),
+        ("slide in no table", "7.svs"),
+        ("slide with no label", "B.ome.tif"),
+    ]
+
+
+def test_patient_numbers_are_not_taken_for_slide_numbers(tmp_path):
+    tables = "patient,grade\n1,low\n2,high\n", "patient,filename\n2,1\n1,2\n"
+
+    assert labels(init(tmp_path, ["1.svs", "2.svs"], *tables)) == {"1": "high", "2": "low"}
+
+
+def test_files_of_one_name_are_told_apart_by_folder_and_extension(tmp_path):
+    files = ["x/s.svs", "y/s.svs", "y/s.tiff"]
+
+    rows = init(tmp_path, files, "file,label\nx/s,a\ny/s.svs,b\ns.tiff,c\n")
+
+    assert labels(rows) == {"x_s.svs": "a", "y_s.svs": "b", "y_s.tiff": "c"}
+
+
+@pytest.mark.parametrize(
+    ("table", "message", "options"),
+    [
+        ("slide,sex,grade\n1,f,x\n2,m,y\n", "--label-column", {"label_column": "Grade"}),
+        ("1,f,x\n2,m,y\n", "--label-column", {"label_column": "3"}),
+        ("row,scan,label\n2,1,x\n1,2,y\n", "--slide-column", {"slide_column": "scan"}),
+    ],
+)
+def test_where_it_cannot_be_sure_it_asks_and_writes_nothing(tmp_path, table, message, options):
+    with pytest.raises(HemilError, match=message):
+        init(tmp_path, ["1.svs", "2.svs"], table)
+    assert not (tmp_path / "study").exists()
+
+    assert labels(init(tmp_path, ["1.svs", "2.svs"], table, **options)) == {"1": "x", "2": "y"}
+
+
+@pytest.mark.parametrize(
+    ("table", "message"),
+    [
+        ("slide,label\na,x\nA.svs,y\n", r"label 'x' \(.*line 2\) and 'y' \(.*line 3\)"),
+        ("slide,label\nb,x\n", "line 2: 'b' could be .*b.svs, .*b.tiff"),
+        ("slide,label\nq,x\n", "No column .* names the files"),
+        ("slide,label,Label\na,x,y\n", "columns 2 and 3"),
+    ],
+)
+def test_contradictions_are_refused(tmp_path, table, message):
+    with pytest.raises(HemilError, match=message):
+        init(tmp_path, ["a.svs", "b.svs", "b.tiff"], table)
+
+
+def test_a_study_is_never_overwritten(tmp_path):
+    init(tmp_path, ["a.svs"], "slide,label\na,x\n")
+
+    with pytest.raises(HemilError, match="already holds a study"):
+        init(tmp_path, ["a.svs"], "slide,label\na,y\n")
+    assert read_sheets([tmp_path / "study/config/samples.tsv"])[0].label == "x"
+
+
+def test_the_config_shows_the_true_defaults(tmp_path):
+    init(tmp_path, ["a.svs"], "slide,label\na,x\n")
+    path = tmp_path / "study/config/config.yaml"
+
+    active, shown = path.read_text().split("# The defaults:")
+    uncommented = parse_config(yaml.safe_load(active + shown.replace("\n# ", "\n")))
+
+    assert uncommented.model_dump() == load_config(path).model_dump()
+
+
+def test_feature_files_inside_a_study_move_with_it(tmp_path, monkeypatch):
+    monkeypatch.chdir(touch(tmp_path / "old", "bags/a.h5", "bags/b.zarr/zarr.json"))
+    (tmp_path / "t.csv").write_text("slide,label\na.svs,x\nb.svs,y\n")
+
+    assert main(["init", "--slides", "bags", "--labels", "../t.csv"]) == 0
+
+    study = (tmp_path / "old").rename(tmp_path / "new")
+    assert load_config(study / "config/config.yaml").encoders[0].kind == "imported"
+    rows = read_sheets([study / "config/samples.tsv"])
+    assert [row.features for row in rows] == [study / "bags/a.h5", study / "bags/b.zarr"]

@@ -1,0 +1,218 @@
+"""Splits and folds: who stays together, how even they are, and what survives a change."""
+
+import random
+from collections import Counter, defaultdict
+
+import pytest
+from sheet_factory import patients, places, study_of
+
+from hemil.errors import HemilError
+
+
+def random_rows(rng, prefix="", n_sites=14):
+    """Patients with one to three slides; a few have two labels, or were seen at two sites."""
+    classes, rows = "abc"[: rng.randint(2, 3)], []
+    for number in range(rng.randint(50, 80)):
+        label, site = rng.choice(classes), rng.randrange(n_sites)
+        rows += [
+            {
+                "slide_id": f"{prefix}{number}-{slide}",
+                "patient_id": f"{prefix}{number}",
+                "label": rng.choice([*classes, ""]) if rng.random() < 0.1 else label,
+                "site": f"{prefix}{rng.randrange(n_sites) if rng.random() < 0.02 else site}",
+                "cohort": rng.choice("xy"),
+            }
+            for slide in range(rng.randint(1, 3))
+        ]
+    return rows
+
+
+def places_of(study, column):
+    found = defaultdict(set)
+    for slide in study.slides:
+        if slide.label:
+            found[getattr(slide, column)].add((slide.split, slide.fold))
+    return found
+
+
+def count(study, **wanted):
+    return len({s.patient_id for s in study.slides if wanted.items() <= vars(s).items()})
+
+
+@pytest.mark.parametrize("group_by", ["patient", "site"])
+@pytest.mark.parametrize("seed", range(10))
+def test_nothing_straddles_in_any_order_of_rows(tmp_path, seed, group_by):
+    rng = random.Random(seed)
+    rows = random_rows(rng)
+
+    study = study_of(tmp_path / "a", rows, group_by=group_by, seed=seed)
+    shuffled = study_of(tmp_path / "b", rng.sample(rows, len(rows)), group_by=group_by, seed=seed)
+
+    for column in {"patient_id", "site" if group_by == "site" else "patient_id"}:
+        assert {len(found) for found in places_of(study, column).values()} == {1}
+    assert places(study) == places(shuffled)
+    assert all((slide.split == "unlabelled") == (slide.label is None) for slide in study.slides)
+    assert all((slide.split == "train") == (slide.fold is not None) for slide in study.slides)
+    saved = [(tmp_path / name / "results/assignments.json").read_bytes() for name in "ab"]
+    assert saved[0] == saved[1]
+
+
+@pytest.mark.parametrize("seed", range(12))
+def test_splits_stay_stratified_and_patients_stay_put_as_a_study_grows(tmp_path, seed):
+    rng = random.Random(seed)
+    n_folds, fraction = rng.randint(2, 6), rng.choice([0, 0.1, 0.2, 0.5])
+    sheets, before = [[], []], {}
+    for step in range(4):
+        for index, rows in enumerate(sheets):
+            counts = {label: rng.randint(1, 15) for label in "abc"}
+            rows += patients(counts, f"{step}-{index}-", rng.randint(1, 2))
+
+        study = study_of(tmp_path, *sheets, folds=n_folds, test_fraction=fraction, seed=seed)
+
+        assert before.items() <= places(study).items()
+        before = places(study)
+        for label in "abc":
+            sizes = [count(study, label=label, fold=fold) for fold in range(n_folds)]
+            assert max(sizes) - min(sizes) <= 1
+            for cohort in ("cohort0", "cohort1"):
+                share = fraction * count(study, label=label, cohort=cohort)
+                n_test = count(study, label=label, cohort=cohort, split="test")
+                assert abs(n_test - share) <= 0.5 + 1e-9
+
+
+@pytest.mark.parametrize("group_by", ["patient", "site"])
+def test_places_survive_removed_rows_and_corrected_labels(tmp_path, group_by):
+    rows = [
+        {**row, "site": f"s{index % 25}", "other": "pq"[index % 2]}
+        for index, row in enumerate(patients({"a": 50, "b": 50}))
+    ]
+    first = places(study_of(tmp_path, rows, group_by=group_by))
+
+    fewer = [{**rows[30], "label": "b"}, *rows[31:], *patients({"a": 9}, "new", site="new")]
+    second = places(study_of(tmp_path, fewer, group_by=group_by))
+
+    assert all(second[row["slide_id"]] == first[row["slide_id"]] for row in rows[30:])
+    assert places(study_of(tmp_path, rows, group_by=group_by)) == first
+    assert places(study_of(tmp_path, rows, label="other", group_by=group_by)) == first
+
+
+def test_another_seed_draws_anew_and_every_patient_has_the_same_chance(tmp_path):
+    rows, tested = patients({"a": 5, "b": 5}), Counter()
+    for seed in range(100):
+        study = study_of(tmp_path, rows, seed=seed)
+        tested.update(slide.slide_id for slide in study.slides if slide.split == "test")
+
+    # Binomial(100, 0.2): 20 ± 4.
+    assert len(tested) == 10
+    assert all(8 <= times <= 32 for times in tested.values())
+
+
+def test_folds_that_lack_a_class_of_a_new_label_are_redrawn_but_the_test_is_not(tmp_path):
+    rows = patients({"a": 20, "b": 20})
+    first = places(study_of(tmp_path, rows))
+    for row in rows:
+        row["rare"] = "yes" if first[row["slide_id"]][1] == 0 else "no"
+
+    study = study_of(tmp_path, rows, label="rare")
+
+    assert not study.obstacles
+    assert [count(study, label="yes", fold=fold) for fold in range(4)] == [2, 2, 2, 2]
+    assert all(slide.split == first[slide.slide_id][0] for slide in study.slides)
+
+
+def test_flipping_the_test_labels_moves_no_training_slide(tmp_path):
+    training = patients({"a": 9, "b": 14}, n_slides=3, split="train")
+    test = patients({"a": 2, "b": 9}, "t", 3, split="test")
+    flipped = [{**row, "label": "ab"[row["label"] == "a"]} for row in test]
+
+    studies = [
+        study_of(tmp_path / str(i), training + rows) for i, rows in enumerate([test, flipped])
+    ]
+
+    assert places(studies[0]) == places(studies[1])
+
+
+def test_an_external_cohort_is_all_test_and_moves_nobody(tmp_path):
+    own = patients({"a": 10, "b": 10})
+    before = places(study_of(tmp_path, own))
+
+    study = study_of(tmp_path, own, patients({"a": 3, "b": 3}, "x", split="test"))
+
+    assert before.items() <= places(study).items()
+    assert {slide.split for slide in study.slides if slide.cohort == "cohort1"} == {"test"}
+
+
+def test_a_patient_in_a_test_cohort_is_never_trained_on_in_another(tmp_path):
+    own = patients({"a": 10, "b": 10})
+    trained = next(slide for slide in study_of(tmp_path, own).slides if slide.is_training)
+    again = [{"slide_id": "again", "patient_id": trained.patient_id.upper(), "split": "test"}]
+
+    study = study_of(tmp_path, own, again)
+
+    assert places(study)[trained.slide_id] == ("test", None)
+    assert places(study)["again"] == ("unlabelled", None)
+    assert any("cohorts share 1 patient" in warning for warning in study.warnings)
+
+
+def test_val_rows_make_one_fold(tmp_path):
+    rows = [r for s in ("train", "val", "test") for r in patients({"a": 1, "b": 1}, s, split=s)]
+
+    study = study_of(tmp_path, rows)
+
+    assert (study.n_folds, study.obstacles) == (1, [])
+    assert set(places(study).values()) == {("train", None), ("val", 0), ("test", None)}
+
+
+def test_where_only_the_test_rows_are_marked_the_rest_train(tmp_path):
+    study = study_of(tmp_path, patients({"a": 9, "b": 9}) + patients({"a": 2}, "t", split="test"))
+
+    assert (count(study, split="train"), count(study, split="test")) == (18, 2)
+
+
+@pytest.mark.parametrize("split", ["train", "test"])
+def test_a_forgotten_split_is_refused(tmp_path, split):
+    rows = patients({"a": 5, "b": 5}, split=split) + patients({"a": 1}, "new")
+
+    with pytest.raises(HemilError, match="line 12: `split` is empty"):
+        study_of(tmp_path, rows)
+
+
+def test_test_rows_can_join_a_sheet_that_was_split_before(tmp_path):
+    own = patients({"a": 5, "b": 5})
+    before = places(study_of(tmp_path, own))
+
+    study = study_of(tmp_path, own + patients({"a": 20}, "x", split="test"))
+
+    assert before.items() <= places(study).items()
+
+
+def test_with_no_labels_all_but_test_patients_may_be_pretrained_on(tmp_path):
+    rows = [
+        {"slide_id": "a"},
+        {"slide_id": "b", "patient_id": "P", "split": "test"},
+        {"slide_id": "c", "patient_id": "P"},
+    ]
+
+    study = study_of(tmp_path, rows)
+
+    assert [slide.split for slide in study.slides] == ["train", "test", "test"]
+    assert "No slide has a label" in study.obstacles[0]
+    assert not (tmp_path / "results/assignments.json").exists()
+
+
+def test_grouping_by_site_needs_every_site_and_each_on_one_side(tmp_path):
+    rows = patients({"a": 1}, site="x", split="train") + patients({"b": 1}, site="X", split="test")
+
+    with pytest.raises(HemilError, match=r"Site 'x' is in train \(.*line 2\) and test"):
+        study_of(tmp_path, rows, group_by="site")
+    with pytest.raises(HemilError, match="line 2: there is no site"):
+        study_of(tmp_path, patients({"a": 1}), group_by="site")
+
+
+@pytest.mark.parametrize("content", ["", "[]", '{"format_version": 1}', '{"format_version": 9}'])
+def test_a_damaged_record_is_never_redrawn_in_silence(tmp_path, content):
+    study_of(tmp_path, patients({"a": 5, "b": 5}))
+    (tmp_path / "results/assignments.json").write_text(content)
+
+    with pytest.raises(HemilError, match=r"assignments\.json"):
+        study_of(tmp_path, patients({"a": 5, "b": 5}))
