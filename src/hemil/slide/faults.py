@@ -33,9 +33,12 @@ def blame_slide(path: Path, doing: str) -> Iterator[None]:
     """Turn a decoder's error into `UnusableSlide`, unless the machine is at fault."""
     try:
         yield
-    except (HemilError, OSError, MemoryError, ImportError):
+    except (HemilError, MemoryError, ImportError):
         raise
     except Exception as error:  # Parsers of damaged files raise errors of every type.
+        # Only a seek to a nonsensical offset makes the system itself complain about content.
+        if isinstance(error, OSError) and error.errno != errno.EINVAL:
+            raise
         cause = str(error).replace(str(path), path.name) or type(error).__name__
         if any(word in cause.replace(path.stem, "").lower() for word in _MACHINE_WORDS):
             raise OSError(f"The machine failed to read {path}: {cause}") from error

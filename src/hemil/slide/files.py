@@ -1,6 +1,7 @@
 """Which files make up a slide."""
 
 import configparser
+from functools import lru_cache
 from pathlib import Path
 
 SLIDE_SUFFIXES = (
@@ -34,6 +35,12 @@ def _dicom_series(path: Path) -> list[Path]:
 
 
 def _series_uid(path: Path) -> str | None:
+    return _read_series_uid(path.resolve(), path.stat().st_ctime_ns)
+
+
+# Each slide in a folder asks about every file in it.
+@lru_cache(maxsize=1 << 16)
+def _read_series_uid(path: Path, _changed_ns: int) -> str | None:
     from pydicom import dcmread
 
     with path.open("rb") as file:

@@ -3,13 +3,13 @@
 import cv2
 import numpy as np
 
-from hemil.slide.colours import Colours
+from hemil.slide.colours import Colours, Plane
 from hemil.slide.shapes import Mask, Pieces, grown, opened, spread
 
 MIN_STROKE_UM = 100
 """Narrower marks are left alone: they may be blood, pigment or a fold."""
 MAX_STROKE_UM = 2000
-REACH_UM = 1200
+REACH_UM = 2000
 """How far the faint part of a stroke is followed from a part that is plainly ink."""
 
 
@@ -19,21 +19,34 @@ def find_ink(colours: Colours, stained: Mask, mpp: float) -> Mask:
     stroke, reach = max(3, MIN_STROKE_UM / mpp), REACH_UM / mpp
 
     foreign = opened(~stained & (chroma > 0.12), stroke)
+    if foreign.any():  # Over pink tissue, blue ink turns violet.
+        faint = _above_surroundings(chroma * np.sin(np.radians(hue)), mpp) > 0.5
+        foreign = spread(foreign, opened(faint, stroke), reach)
 
     # Red ink absorbs blue nearly as much as green; eosin lets much more of it through.
-    vivid = stained & (chroma > 0.85 * darkness)
-    red = opened(vivid & (hue < -42) & (chroma > 0.9), stroke)
-    red = spread(red, opened(vivid & (hue < -33) & (chroma > 0.6), stroke), reach)
+    red = opened(stained & (chroma > 0.85 * darkness) & (hue < -42) & (chroma > 0.9), stroke)
+    if red.any():
+        redness = chroma * np.cos(np.radians(hue + 60))
+        faint = (hue < -25) & (_above_surroundings(redness, mpp) > 0.3)
+        red = spread(red, opened(stained & faint, stroke), reach)
 
     # Black ink darkens all channels; dense nuclei are as dark, but more purple.
-    dull = chroma < 0.5 * darkness
-    black = opened(dull & (darkness > 2), stroke)
-    if black.any() and (lighter := stained & ~black).any():
-        darker = darkness > max(0.9, float(np.median(darkness[lighter])) + 0.3)
-        black = spread(black, opened(dull & darker, stroke), reach)
+    well_stained = darkness[stained & (chroma > 0.2)]
+    too_dark = max(1.7, 2.5 * float(np.median(well_stained))) if well_stained.size else 1.7
+    unscanned = grown(opened((darkness > 3) & (chroma < 0.1), 2 * stroke), stroke)
+    black = opened((chroma < 0.45 * darkness) & (darkness > too_dark) & ~unscanned, stroke)
+    if black.any():
+        faint = (chroma < 0.52 * darkness) & (_above_surroundings(darkness, mpp) > 0.45)
+        black = spread(black, opened(faint & ~unscanned, stroke), reach)
 
     ink = foreign | red | black
     return grown(ink | _smooth_strokes(colours, stained & ~ink, stroke, mpp), 1)
+
+
+def _above_surroundings(plane: Plane, mpp: float) -> Plane:
+    """Return what is left of `plane` once all that is wider than a stroke is taken away."""
+    side = int(MAX_STROKE_UM / mpp) | 1
+    return cv2.morphologyEx(plane, cv2.MORPH_TOPHAT, np.ones((side, side), np.uint8))
 
 
 def _smooth_strokes(colours: Colours, stained: Mask, stroke: float, mpp: float) -> Mask:

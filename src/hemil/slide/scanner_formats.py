@@ -5,7 +5,7 @@ from contextlib import ExitStack
 from pathlib import Path
 
 import numpy as np
-from openslide import OpenSlide, OpenSlideError
+from openslide import OpenSlide, OpenSlideCache, OpenSlideError
 from tifffile import COMPRESSION, PHOTOMETRIC, TiffFile, TiffPage
 
 from hemil.slide.faults import blame_slide, check_readable
@@ -13,6 +13,8 @@ from hemil.slide.levels import Level, Pixels, Pyramid, Window, on_white
 from hemil.slide.scale import openslide_scale
 from hemil.slide.tiff_level import TiffLevel
 
+CACHE_BYTES = 192 << 20
+"""Holds a row of stored tiles, so that the next row of tiles does not decode them again."""
 # Their levels are plain grids of TIFF tiles. Other vendors' tiles overlap or are offset.
 _PLAIN_VENDORS = ("aperio", "philips")
 _SCANNER_KEYS = (
@@ -46,6 +48,7 @@ def open_scanner_format(path: Path) -> Pyramid:
     """Open a slide with OpenSlide, and bypass it for the levels whose tiles we can decode."""
     with ExitStack() as stack:
         slide = stack.enter_context(OpenSlide(path))
+        slide.set_cache(OpenSlideCache(CACHE_BYTES))
         properties = slide.properties
         vendor = properties["openslide.vendor"]
         levels: list[Level] = [OpenSlideLevel(path, slide, n) for n in range(slide.level_count)]

@@ -41,12 +41,16 @@ class Pieces:
     labels: Int32[np.ndarray, "height width"]
 
     def __init__(self, mask: Mask) -> None:
+        self._mask = mask
         _, self.labels, stats, _ = cv2.connectedComponentsWithStats(mask.view(np.uint8))
         self.area = stats[:, cv2.CC_STAT_AREA]
         self.extent = np.hypot(stats[:, cv2.CC_STAT_WIDTH], stats[:, cv2.CC_STAT_HEIGHT])
 
     def count(self, marked: Mask) -> np.ndarray:
         return np.bincount(self.labels[marked], minlength=len(self.area))
+
+    def total(self, values: np.ndarray) -> np.ndarray:
+        return np.bincount(self.labels[self._mask], values[self._mask], len(self.area))
 
     def select(self, chosen: np.ndarray) -> Mask:
         return np.concatenate([[False], chosen[1:]]).take(self.labels)

@@ -103,7 +103,8 @@ def _macenko(od: Float[np.ndarray, "pixel 3"]) -> Stains:
         ) from error
     try:
         with np.errstate(all="ignore"):
-            stains = separate_stains_macenko_pca(od.T.astype(np.float64))[:, :2].T
+            # The faint pixels are already gone.
+            stains = separate_stains_macenko_pca(od.T.astype(float), minimum_magnitude=0)[:, :2].T
             stains = (stains * np.sign(stains.sum(axis=1, keepdims=True))).clip(min=0)
             return stains / np.linalg.norm(stains, axis=1, keepdims=True)
     except (ValueError, IndexError):  # Pixels of one colour leave it nothing to choose from.

@@ -13,7 +13,6 @@ from hemil.slide.tiff_level import TiffLevel
 
 MAX_STORED_PX = 8192**2
 CONVERT = "Convert it, for example with `vips tiffsave IN OUT.tif --tile --pyramid`."
-_DECODED_AS_RGB = (COMPRESSION.JPEG, COMPRESSION.APERIO_JP2000_YCBC, COMPRESSION.JPEG2000)
 
 Planes = list[TiffPage | TiffFrame]
 
@@ -82,7 +81,7 @@ def _check_layout(page: TiffPage, n_planes: int) -> None:
     colour = (
         n_planes == 3
         or page.photometric == PHOTOMETRIC.RGB
-        or (page.photometric == PHOTOMETRIC.YCBCR and page.compression in _DECODED_AS_RGB)
+        or (page.photometric == PHOTOMETRIC.YCBCR and page.compression == COMPRESSION.JPEG)
     )
     if not (colour and n_channels in (3, 4) and page.bitspersample == 8):
         raise UnusableSlide(
