@@ -28,14 +28,10 @@ def evaluate_study(study: Study, config: Config, results: Results) -> None:
     """Score the study's tables of predictions."""
     predictions, settings = Predictions(study, results), config.evaluation
     cohorts, sites = list(predictions.groups("cohort")), list(predictions.groups("site"))
-    progress = Progress("Metrics", len(cohorts) + len(sites), "groups")
-    tables: dict[str, list[Line]] = {"cohort": [], "site": []}
-    for column, groups in (("cohort", cohorts), ("site", sites)):
-        for group in groups:
-            place = {column: group.name, "split": group.split, "level": group.level}
-            place |= group.model._asdict()
-            tables[column] += [place | line for line in _metric_lines(group, predictions, settings)]
-            progress.advance()
+    tables = {
+        column: list(_table_lines(column, groups, predictions, settings))
+        for column, groups in (("cohort", cohorts), ("site", sites))
+    }
     tables["cohort"] += _outline_lines(study, predictions, settings, results)
     comparisons = list(_comparison_lines(cohorts, predictions.positive))
 
@@ -47,6 +43,20 @@ def evaluate_study(study: Study, config: Config, results: Results) -> None:
     for cohort, split, level, note in sorted(notes):
         if note:
             logger.info(f"Metrics of {cohort}, {split}, by {level}: {note}.")
+
+
+def _table_lines(
+    column: str, groups: list[Group], predictions: Predictions, settings: EvaluationSettings
+) -> Iterator[Line]:
+    progress = Progress(f"Metrics by {column}", len(groups), "groups")
+    n_slides, lines = 0, []
+    for group in groups:
+        # Patients follow their slides; with one slide each, their metrics are the same.
+        if group.level == "slide" or len(group.cases) < n_slides:
+            n_slides, lines = len(group.cases), list(_metric_lines(group, predictions, settings))
+        place = {column: group.name, "split": group.split, "level": group.level}
+        yield from (group.model._asdict() | place | line for line in lines)
+        progress.advance()
 
 
 def _metric_lines(
