@@ -1,0 +1,60 @@
+"""From a starting network and the training slides to a pretrained encoder folder."""
+
+import logging
+from collections.abc import Sequence
+from pathlib import Path
+
+import torch
+
+from hemil.config.encoders import EncoderSettings
+from hemil.device import pick_device
+from hemil.encode.simsiam.pool import PoolSlide, build_pool
+from hemil.encode.simsiam.run import Run
+from hemil.encode.simsiam.training import train
+from hemil.encode.spec import read_spec
+from hemil.store.files import remove_partial_files
+
+logger = logging.getLogger(__name__)
+
+
+def pretrain(
+    settings: EncoderSettings,
+    start: Path,
+    out: Path,
+    slides: Sequence[PoolSlide],
+    *,
+    seed: int,
+    scratch: Path,
+    threads: int,
+    n_processes: int = 1,
+) -> None:
+    """Adapt the encoder in `start` to the slides' tiles, and write it to `out`.
+
+    `scratch` holds the pool and the checkpoint. After a crash, call again with the same
+    arguments to go on from there; for other arguments, give another folder.
+    """
+    remove_partial_files(scratch)
+    pool = build_pool(
+        sorted(slides, key=lambda slide: slide.slide_id),
+        settings.pool_tiles,
+        read_spec(start),
+        scratch,
+        seed=seed,
+        threads=threads,
+    )
+    checkpoint = scratch / "checkpoint.safetensors"
+    run = Run(settings=settings, pool=pool, start=start, out=out, checkpoint=checkpoint, seed=seed)
+    if n_processes > run.n_groups:
+        logger.info(
+            f"Pretraining '{settings.name}' uses {run.n_groups} of {n_processes} devices, one for "
+            "each group in a batch. A larger `batch_size` would use more."
+        )
+        n_processes = run.n_groups
+    if n_processes > 1:
+        from hemil.encode.simsiam.processes import train_in_processes
+
+        train_in_processes(run, n_processes, threads)
+        return
+    torch.set_num_threads(threads)
+    with torch.random.fork_rng(devices=[]):
+        train(run, pick_device())
