@@ -12,10 +12,9 @@ from hemil.config.simsiam import SimSiamSettings
 Kind = Literal["simsiam", "imagenet", "timm", "imported"]
 
 RESNET_SOURCES = ("imagenet", "random")
+PAPER_LAYERS = (3,)
 _RESNET_KEYS = ("layers",)
 _MODEL_KEYS = ("recipe", "pooling")
-IMAGENET_LAYERS = [3]
-SIMSIAM_LAYERS = [3]
 
 
 class EncoderSettings(SimSiamSettings, Entry):
@@ -92,8 +91,7 @@ class EncoderSettings(SimSiamSettings, Entry):
 def source_key(settings: EncoderSettings) -> dict[str, Any]:
     """Return the settings that decide what `fetch_encoder` writes."""
     if settings.source in RESNET_SOURCES:
-        default = SIMSIAM_LAYERS if settings.kind == "simsiam" else IMAGENET_LAYERS
-        return {"source": settings.source, "layers": list(settings.layers or default)}
+        return {"source": settings.source, "layers": list(settings.layers or PAPER_LAYERS)}
     return {"source": settings.source, "recipe": settings.recipe, "pooling": settings.pooling}
 
 

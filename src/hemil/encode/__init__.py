@@ -1,16 +1,13 @@
-"""Encoders, and embedding slides with them.
+"""Encoders, and embedding slides with them."""
 
-Names are imported on first use: fetching and embedding with the ResNet50 on a CPU need no torch.
-"""
+from typing import TYPE_CHECKING
 
-from importlib import import_module
-from typing import TYPE_CHECKING, Any
-
-from hemil.encode.batches import SlideTiles
-from hemil.encode.embedding import Encoder, load_encoder
-from hemil.encode.fetch import fetch_encoder
+from hemil.lazy import lazy_names
 
 if TYPE_CHECKING:
+    from hemil.encode.batches import SlideTiles
+    from hemil.encode.embedding import Encoder, load_encoder
+    from hemil.encode.fetch import fetch_encoder
     from hemil.encode.network import Network, load_network, save_network
 
 __all__ = [
@@ -23,8 +20,11 @@ __all__ = [
     "save_network",
 ]
 
-
-def __getattr__(name: str) -> Any:
-    if name in __all__:
-        return getattr(import_module("hemil.encode.network"), name)
-    raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+# Fetching the ResNet50 and embedding with it on a CPU need no torch.
+__getattr__ = lazy_names(
+    __name__,
+    batches=["SlideTiles"],
+    embedding=["Encoder", "load_encoder"],
+    fetch=["fetch_encoder"],
+    network=["Network", "load_network", "save_network"],
+)

@@ -8,11 +8,10 @@ from contextlib import closing
 from pathlib import Path
 
 import numpy as np
-from safetensors import SafetensorError
 
 from hemil.encode.batches import Batch, End, SlideTiles, read_batches
 from hemil.encode.runners import Features, load_runner
-from hemil.encode.spec import WEIGHTS_FILE, Tiles, damaged, read_spec
+from hemil.encode.spec import Tiles, read_spec
 from hemil.errors import HemilError, UnusableSlide
 from hemil.progress import Progress
 from hemil.store import Bag
@@ -27,12 +26,7 @@ class Encoder:
 
     def __init__(self, folder: Path, threads: int) -> None:
         self.folder, self.spec = folder, read_spec(folder)
-        if not (folder / WEIGHTS_FILE).is_file():
-            raise damaged(folder, f"it has no {WEIGHTS_FILE}")
-        try:
-            self._runner = load_runner(folder, self.spec, threads)
-        except SafetensorError as error:
-            raise damaged(folder, error) from None
+        self._runner = load_runner(folder, self.spec, threads)
         logger.info(f"Embedding with {self.spec.source}: {self._runner.description}.")
         self._streams = ThreadPoolExecutor(self._runner.n_streams, "embed")
         if self._runner.on_gpu:
@@ -103,9 +97,14 @@ class Encoder:
 
         reading = deque(read() for _ in range(self._n_ahead))
         computing: deque[tuple[Batch | End, Future[Features | None]]] = deque()
+        failed = None
         try:
             while reading:
-                if block := reading.popleft().result():
+                # After a failed read, the slides before it are still finished and handed over.
+                last = reading.popleft()
+                if last.exception():
+                    failed = failed or last
+                elif block := last.result():
                     # Queued first, so that one stream reads while the others compute.
                     reading.append(read())
                     computing.extend(
@@ -115,6 +114,8 @@ class Encoder:
                 while computing and (len(computing) > n_kept or computing[0][1].done()):
                     step, future = computing.popleft()
                     yield step, future.result()
+            if failed:
+                failed.result()
         finally:
             for _, future in computing:
                 future.cancel()

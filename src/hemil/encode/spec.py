@@ -7,6 +7,7 @@ from typing import Any, Literal
 import numpy as np
 from jaxtyping import UInt8
 from pydantic import BaseModel, ConfigDict, ValidationError
+from safetensors import SafetensorError, safe_open
 
 from hemil.config.recipes import Pooling
 from hemil.errors import HemilError
@@ -71,6 +72,7 @@ def write_spec(folder: Path, spec: Spec, extra: dict[str, Any]) -> None:
 
 
 def read_spec(folder: Path) -> Spec:
+    """Read the description, and see that the weights beside it are whole."""
     path = folder / SPEC_FILE
     if not path.is_file():
         raise HemilError(f"{folder} is no encoder folder: it has no {SPEC_FILE}.")
@@ -79,10 +81,15 @@ def read_spec(folder: Path) -> Spec:
         raise damaged(folder, f"{SPEC_FILE} holds no mapping")
     check_format(path, values.get("format_version"), FORMAT_VERSION)
     try:
-        return Spec.model_validate(values)
+        spec = Spec.model_validate(values)
     except ValidationError as error:
         keys = ", ".join(str(problem["loc"][0]) for problem in error.errors())
         raise damaged(folder, f"{SPEC_FILE} has bad values for {keys}") from None
+    try:
+        with safe_open(folder / WEIGHTS_FILE, "numpy"):
+            return spec
+    except (FileNotFoundError, SafetensorError) as error:
+        raise damaged(folder, error) from None
 
 
 def damaged(folder: Path, cause: object) -> HemilError:

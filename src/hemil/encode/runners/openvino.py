@@ -31,6 +31,9 @@ class _Graph:
 
     def __init__(self, folder: Path, spec: Spec, precision: str) -> None:
         self._weights = load_file(folder / WEIGHTS_FILE)
+        # A fused ReLU turns NaN into zero, so the features would not show it.
+        if not all(np.isfinite(weight).all() for weight in self._weights.values()):
+            raise damaged(folder, "it has NaN or infinite weights")
         self._mean, self._std = 255 * np.array([spec.mean, spec.std], np.float32)
         self.origin = self._mean.round() if precision == "bf16" else self._mean
 

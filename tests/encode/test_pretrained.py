@@ -1,0 +1,283 @@
+"""timm and transformers models against their own libraries' preprocessing and outputs."""
+
+import json
+import shutil
+from dataclasses import replace
+
+import numpy as np
+import pytest
+import timm
+import torch
+import transformers
+from encoder_factory import cosines, drawn_tiles, fetch, fetch_or_skip, write_strip
+from huggingface_hub import errors
+from PIL import Image
+from safetensors.torch import load_file, save_file
+from torchvision import transforms
+
+from hemil.config.recipes import RECIPES
+from hemil.encode import hub, load_encoder, load_network, save_network
+from hemil.errors import HemilError
+
+TILES = np.concatenate([drawn_tiles(2, 256), np.full((1, 256, 256, 3), 243, np.uint8)])
+IMAGES = [Image.fromarray(tile) for tile in TILES]
+TINY = {
+    "hidden_size": 32,
+    "num_hidden_layers": 1,
+    "num_attention_heads": 2,
+    "intermediate_size": 32,
+    "image_size": 32,
+    "patch_size": 8,
+}
+IMAGENET = transforms.Normalize((0.485, 0.456, 0.406), (0.229, 0.224, 0.225))
+
+
+@pytest.fixture(autouse=True)
+def _seeded_and_without_gradients():
+    torch.manual_seed(0)
+    with torch.no_grad():
+        yield
+
+
+def assert_embeds(folder, expected):
+    features = load_encoder(folder, threads=1).embed(TILES)
+    assert cosines(features, expected).min() >= 0.999
+    # Untrained networks give all tiles like features, so a cosine alone would show little.
+    network = load_network(folder)
+    plain = network(network.normalise(torch.from_numpy(network.spec.prepare(TILES))))
+    np.testing.assert_allclose(plain, expected, atol=3e-3 * expected.abs().max().item())
+
+
+def timm_folder(folder, architecture, stated, unstated=None):
+    """Write a model as the hub has it. Its config.json holds only the `stated` arguments."""
+    model = timm.create_model(architecture, **stated, **(unstated or {})).eval()
+    for name, weight in model.named_parameters():
+        if "gamma" in name or "token" in name:
+            weight.normal_()
+    folder.mkdir()
+    torch.save(model.state_dict(), folder / "pytorch_model.bin")
+    pretrained = {"num_classes": model.num_classes, "crop_pct": 1.0, "interpolation": "bicubic"}
+    config = {"architecture": architecture, "model_args": stated, "pretrained_cfg": pretrained}
+    (folder / "config.json").write_text(json.dumps(config))
+    return model
+
+
+def test_resnet18_matches_timm_on_tiles_and_slides(tmp_path):
+    folder = fetch_or_skip(tmp_path / "encoder", kind="timm", model="timm/resnet18.a1_in1k")
+    model = timm.create_model("resnet18.a1_in1k", pretrained=True, num_classes=0).eval()
+    transform = timm.data.create_transform(**timm.data.resolve_model_data_config(model))
+    expected = model(torch.stack([transform(image) for image in IMAGES]))
+    item, _ = write_strip(tmp_path / "slide.tiff", TILES)
+
+    assert_embeds(folder, expected)
+    (bag,) = load_encoder(folder, threads=4).embed_slides([item])
+    assert cosines(bag.features, expected[bag.coords[:, 0] // 256]).min() >= 0.999
+    by_timm_name = fetch(tmp_path / "again", kind="simsiam", init="resnet18.a1_in1k")
+    assert_embeds(by_timm_name, expected)
+
+
+def test_dinov2_matches_transformers(tmp_path):
+    name = "facebook/dinov2-small"
+    folder = fetch_or_skip(tmp_path / "encoder", kind="timm", model=name)
+    inputs = transformers.AutoImageProcessor.from_pretrained(name)(IMAGES, return_tensors="pt")
+
+    assert_embeds(folder, transformers.AutoModel.from_pretrained(name)(**inputs).pooler_output)
+
+
+SWIGLU = {"mlp_layer": timm.layers.SwiGLUPacked, "act_layer": torch.nn.SiLU}
+SMALL = {"embed_dim": 48, "depth": 1, "num_heads": 2, "num_classes": 0, "img_size": 224}
+
+
+@pytest.mark.parametrize(
+    ("recipe", "architecture", "stated", "unstated", "steps"),
+    [
+        (
+            "uni",
+            "vit_large_patch16_224",
+            {},
+            {"init_values": 1e-5},
+            [transforms.Resize(224), transforms.ToTensor(), IMAGENET],
+        ),
+        (
+            "uni2-h",
+            "vit_giant_patch14_224",
+            {},
+            {"init_values": 1e-5, "mlp_ratio": 5.33334, "no_embed_class": True, "reg_tokens": 8}
+            | SWIGLU,
+            [transforms.Resize(224), transforms.ToTensor(), IMAGENET],
+        ),
+        (
+            "virchow2",
+            "vit_huge_patch14_224",
+            {"init_values": 1e-5, "reg_tokens": 4, "mlp_ratio": 5.3375, "global_pool": ""},
+            SWIGLU,
+            [transforms.Resize(224, Image.BICUBIC), transforms.ToTensor(), IMAGENET],
+        ),
+        (
+            "prov-gigapath",
+            "vit_giant_patch14_dinov2",
+            {"patch_size": 16},
+            {},
+            [transforms.CenterCrop(224), transforms.ToTensor(), IMAGENET],
+        ),
+        (
+            "h-optimus-0",
+            "vit_giant_patch14_reg4_dinov2",
+            {},
+            {},
+            [
+                transforms.Resize(224),
+                transforms.ToTensor(),
+                transforms.Normalize(
+                    (0.707223, 0.578729, 0.703617), (0.211883, 0.230117, 0.177517)
+                ),
+            ],
+        ),
+    ],
+    ids=lambda value: value if isinstance(value, str) else "",
+)
+def test_a_recipe_loads_a_shrunken_untrained_copy_of_its_architecture(
+    tmp_path, monkeypatch, recipe, architecture, stated, unstated, steps
+):
+    arguments = RECIPES[recipe].arguments | SMALL
+    monkeypatch.setitem(RECIPES, recipe, replace(RECIPES[recipe], arguments=arguments))
+    model = timm_folder(tmp_path / "copy", architecture, stated | SMALL, unstated)
+    expected = model(torch.stack([transforms.Compose(steps)(image) for image in IMAGES]))
+    if recipe == "virchow2":
+        expected = torch.cat([expected[:, 0], expected[:, 5:].mean(1)], dim=1)
+
+    folder = fetch(tmp_path / "encoder", kind=recipe, model=str(tmp_path / "copy"))
+    shutil.rmtree(tmp_path / "copy")
+
+    assert_embeds(folder, expected)
+    assert sorted(path.name for path in folder.iterdir()) == ["encoder.json", "model.safetensors"]
+
+
+@pytest.mark.parametrize("n_classes", [0, 10])
+def test_timm_weights_that_the_config_does_not_describe_are_refused(tmp_path, n_classes):
+    stated = SMALL | {"num_classes": n_classes}
+    timm_folder(tmp_path / "copy", "vit_large_patch16_224", stated, {"init_values": 1e-5})
+
+    with pytest.raises(HemilError, match=r"(?s)gamma.*`recipe`"):
+        fetch(tmp_path / "encoder", kind="timm", model=str(tmp_path / "copy"))
+    assert not (tmp_path / "encoder").exists()
+
+
+def transformers_folder(folder, model, processor=None):
+    processor = processor or transformers.ViTImageProcessor(size={"height": 32, "width": 32})
+    model.eval().save_pretrained(folder)
+    processor.save_pretrained(folder)
+    return processor(IMAGES, return_tensors="pt")
+
+
+def test_a_vit_with_no_trained_pooler_gives_its_class_token(tmp_path):
+    model = transformers.ViTForImageClassification(transformers.ViTConfig(**TINY))
+    inputs = transformers_folder(tmp_path / "copy", model)
+
+    folder = fetch(tmp_path / "encoder", kind="timm", model=str(tmp_path / "copy"))
+    save_network(load_network(folder), tmp_path / "saved", {})
+
+    assert_embeds(tmp_path / "saved", model.vit(**inputs).last_hidden_state[:, 0])
+
+
+def test_phikon_gives_its_class_token_even_beside_a_pooler(tmp_path):
+    model = transformers.ViTModel(transformers.ViTConfig(**TINY))
+    inputs = transformers_folder(tmp_path / "copy", model)
+
+    folder = fetch(tmp_path / "encoder", kind="phikon", model=str(tmp_path / "copy"))
+
+    assert_embeds(folder, model(**inputs).last_hidden_state[:, 0])
+
+
+def test_the_mean_of_tokens_leaves_out_registers(tmp_path):
+    config = transformers.Dinov2WithRegistersConfig(**TINY, num_register_tokens=3)
+    model = transformers.Dinov2WithRegistersModel(config)
+    inputs = transformers_folder(tmp_path / "copy", model)
+
+    folder = fetch(tmp_path / "encoder", kind="timm", model=str(tmp_path / "copy"), pooling="mean")
+
+    assert_embeds(folder, model(**inputs).last_hidden_state[:, -16:].mean(1))
+
+
+def test_clip_gives_its_projected_image_features(tmp_path):
+    text = {key: value for key, value in TINY.items() if not key.startswith(("image", "patch"))}
+    model = transformers.CLIPModel(transformers.CLIPConfig(vision_config=TINY, text_config=text))
+    processor = transformers.CLIPImageProcessor(size={"shortest_edge": 39}, crop_size=32)
+    inputs = transformers_folder(tmp_path / "copy", model, processor)
+
+    folder = fetch(tmp_path / "encoder", kind="timm", model=str(tmp_path / "copy"))
+
+    assert_embeds(folder, model.visual_projection(model.vision_model(**inputs).pooler_output))
+
+
+def test_convnext_is_cropped_as_its_processor_does(tmp_path):
+    config = transformers.ConvNextConfig(num_stages=2, hidden_sizes=[8, 16], depths=[1, 1])
+    model = transformers.ConvNextModel(config)
+    processor = transformers.ConvNextImageProcessor(size={"shortest_edge": 64}, crop_pct=0.7)
+    inputs = transformers_folder(tmp_path / "copy", model, processor)
+
+    folder = fetch(tmp_path / "encoder", kind="timm", model=str(tmp_path / "copy"))
+
+    assert_embeds(folder, model(**inputs).pooler_output)
+    with pytest.raises(HemilError, match="no tokens"):
+        fetch(tmp_path / "other", kind="timm", model=str(tmp_path / "copy"), pooling="cls")
+
+
+def test_missing_weights_are_never_replaced_by_random_ones(tmp_path):
+    transformers_folder(tmp_path / "copy", transformers.ViTModel(transformers.ViTConfig(**TINY)))
+    weights = load_file(tmp_path / "copy/model.safetensors")
+    del weights["embeddings.position_embeddings"]
+    save_file(weights, tmp_path / "copy/model.safetensors")
+
+    with pytest.raises(HemilError, match=r"lack .*position_embeddings"):
+        fetch(tmp_path / "encoder", kind="timm", model=str(tmp_path / "copy"))
+
+
+def test_a_model_that_masks_at_random_is_refused(tmp_path):
+    model = transformers.ViTMAEModel(transformers.ViTMAEConfig(**TINY, initializer_range=0.5))
+    transformers_folder(tmp_path / "copy", model)
+
+    with pytest.raises(HemilError, match="other features for the same tile"):
+        fetch(tmp_path / "encoder", kind="timm", model=str(tmp_path / "copy"))
+    assert not (tmp_path / "encoder").exists()
+
+
+@pytest.mark.parametrize("model_type", ["vit", "custom"])
+def test_code_that_comes_with_a_model_is_not_run(tmp_path, model_type):
+    copy = tmp_path / "copy"
+    transformers_folder(copy, transformers.ViTModel(transformers.ViTConfig(**TINY)))
+    (copy / "custom.py").write_text(f"open({str(tmp_path / 'ran')!r}, 'w')")
+    config = json.loads((copy / "config.json").read_text())
+    config |= {"model_type": model_type, "auto_map": {"AutoModel": "custom.Model"}}
+    (copy / "config.json").write_text(json.dumps(config))
+
+    with pytest.raises(HemilError, match="code of its own"):
+        fetch(tmp_path / "encoder", kind="timm", model=str(copy))
+    assert not (tmp_path / "ran").exists()
+
+
+@pytest.mark.parametrize(
+    ("kind", "advice"),
+    [
+        (errors.GatedRepoError, "access at https://huggingface.co/MahmoodLab/UNI2-h.*HF_TOKEN"),
+        (errors.RepositoryNotFoundError, "Check the spelling"),
+        (errors.RemoteEntryNotFoundError, "lacks a config.json"),
+        (errors.LocalEntryNotFoundError, "hf download MahmoodLab/UNI2-h"),
+    ],
+)
+def test_a_failed_download_says_what_to_do(tmp_path, monkeypatch, kind, advice):
+    def fail(*_):
+        raise kind.__new__(kind)
+
+    monkeypatch.setattr(hub, "download", fail)
+
+    with pytest.raises(HemilError, match=advice):
+        fetch(tmp_path / "encoder", kind="UNI2-h")
+
+
+@pytest.mark.parametrize(
+    ("model", "advice"), [("virchow", "Try virchow2"), ("./absent", "not a folder")]
+)
+def test_an_unknown_name_says_what_to_do(tmp_path, model, advice):
+    with pytest.raises(HemilError, match=advice):
+        fetch(tmp_path / "encoder", kind="timm", model=model)

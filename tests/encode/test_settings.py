@@ -1,0 +1,77 @@
+"""Entries of `encoders`."""
+
+from pathlib import Path
+
+import pytest
+
+from hemil.config import EncoderSettings, parse_config
+from hemil.config.encoders import local_source, source_key
+from hemil.errors import HemilError
+
+
+def entry(value):
+    return parse_config({"encoders": [value]}).encoders[0]
+
+
+@pytest.mark.parametrize(
+    ("value", "message"),
+    [
+        ("imagnet", "Did you mean 'imagenet'"),
+        ("facebook/dinov2-small", "kind: timm, model: facebook/dinov2-small"),
+        ("timm", "needs `model`"),
+        ({"kind": "timm", "model": "imagenet"}, "kind imagenet"),
+        ({"kind": "imagenet", "epochs": 77}, "takes no epochs"),
+        ({"kind": "imagenet", "model": "uni"}, "takes no model"),
+        ({"kind": "imported", "layers": [1]}, "takes no layers"),
+        ({"kind": "simsiam", "init": "uni", "layers": [1]}, "takes no layers"),
+        ({"kind": "simsiam", "pooling": "cls"}, "takes no pooling"),
+        ({"kind": "timm", "model": "./x", "recipe": "virchow"}, "Did you mean 'virchow2'"),
+        ({"kind": "timm", "modle": "x"}, "Did you mean 'model'"),
+    ],
+)
+def test_a_bad_entry_says_what_to_write(value, message):
+    with pytest.raises(HemilError, match=message):
+        entry(value)
+
+
+@pytest.mark.parametrize(
+    "value",
+    [
+        "imagenet",
+        "imported",
+        "UNI2-h",
+        {"name": "short", "kind": "simsiam", "epochs": 9, "init": "uni"},
+        {"kind": "virchow2", "model": "./copy"},
+    ],
+)
+def test_a_dumped_entry_reads_back(value):
+    settings = entry(value)
+
+    assert EncoderSettings.model_validate(settings.model_dump(mode="json")) == settings
+
+
+def test_a_short_name_is_a_timm_entry():
+    assert entry("uni") == entry({"name": "uni", "kind": "timm", "model": "uni"})
+
+
+def test_only_what_changes_the_first_weights_changes_the_source_key():
+    def key(**keys):
+        return source_key(entry({"kind": "simsiam", **keys}))
+
+    assert key() == key(name="other", epochs=9)
+    assert key(layers=[3, 1]) == key(layers=[1, 3]) != key()
+    assert key(init="random") != key() != key(init="uni") != key(init="uni", pooling="mean")
+
+
+def test_folders_are_told_from_hub_names(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    for name in ("models/mine", "uni", "imagenet"):
+        Path(name).mkdir(parents=True)
+
+    def source(model):
+        return local_source(entry({"kind": "timm", "model": model}))
+
+    assert source("models/mine") == Path("models/mine")
+    assert source("./absent") == Path("absent")
+    assert source("facebook/dinov2-small") is source("uni") is None
+    assert local_source(entry("imagenet")) is None
