@@ -28,6 +28,7 @@ from hemil.store import (
 
 COLUMNS = ("encoder", "aggregator", "cohort", "slide_id", "patient_id", "split", "label")
 HISTORY = ("fold", "epoch", "train_loss", "val_loss", "val_auc", "chosen")
+MARKUP = "<b>$x^$</b>"
 
 
 class MadeUp(NamedTuple):

@@ -139,6 +139,11 @@ class Findings:
         return self.largest("test") or self.largest("val")
 
     @property
+    def for_choosing(self) -> Scope | None:
+        """Where models are ranked: out of fold, with sites held out if site tells the label."""
+        return self.largest("val-sites") or self.largest("val")
+
+    @property
     def judged(self) -> list[Scope]:
         """The scopes that a reader will quote: the tests and the headline."""
         return [s for s in self.scopes if s.split == "test" or s == self.headline]

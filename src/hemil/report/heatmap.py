@@ -11,7 +11,7 @@ from PIL import Image
 from hemil.errors import HemilError
 from hemil.report.frame import Frame
 from hemil.report.layers import ATTENTION, EVIDENCE, evidence_for, relative_attention, shown_class
-from hemil.report.legend import FAINT, colour_bar, letter, scale_bar
+from hemil.report.legend import FAINT, colour_bars, letter, scale_bar
 from hemil.report.qupath import write_geojson
 from hemil.store import Prediction, atomic
 
@@ -98,11 +98,10 @@ def _add_legend(
     room = picture.width - 2 * MARGIN_PX
     column = min(room // 3, 420)
     bar = column - 2 * MARGIN_PX
-    colour_bar(picture, (x, y), bar, EVIDENCE, f"Evidence for {name}", ("0", "0.5", "1"))
-    colour_bar(picture, (x + column, y), bar, ATTENTION, "Attention", ("0", "", "slide's highest"))
+    colour_bars(picture, (x, y), bar, column, name)
     scale_bar(picture, (x + 2 * column, y), bar, mpp)
     probability = prediction.probabilities[prediction.classes.index(name)]
     verdict = f"predicted {prediction.predicted}; probability of {name} {probability:.2f}"
     letter(picture, (x, y + 84), f"{slide_id}: {verdict}", room, size_px=22)
-    notes = ["For research use only", "Scale bar: large panel", *prediction.flags]
+    notes = ["For research use only", "The scale bar is for the large panel", *prediction.flags]
     letter(picture, (x, y + 118), "  ·  ".join(notes), room, size_px=16, colour=FAINT)

@@ -8,9 +8,11 @@ from pathlib import Path
 import numpy as np
 from PIL import Image, ImageDraw, ImageFont
 
-from hemil.report.layers import Ramp
+from hemil.report.layers import ATTENTION, EVIDENCE
 
 INK, FAINT = "#1c2430", "#5b6675"
+KEY_PX = 70
+"""The height of a colour bar with its lettering."""
 
 
 @cache
@@ -43,21 +45,22 @@ def letter(
     ImageDraw.Draw(picture).text(xy, line, fill=colour, font=font, anchor=anchor)
 
 
-def colour_bar(
-    picture: Image.Image,
-    xy: tuple[int, int],
-    width_px: int,
-    ramp: Ramp,
-    title: str,
-    ticks: tuple[str, str, str],
+def colour_bars(
+    picture: Image.Image, xy: tuple[int, int], width_px: int, pitch_px: int, name: str
 ) -> None:
+    """Draw the keys of evidence for class `name` and, `pitch_px` to its right, of attention."""
     x, y = xy
-    letter(picture, xy, title, width_px)
-    colours = ramp(np.tile(np.linspace(0, 1, width_px), (16, 1)))
-    picture.paste(Image.fromarray(colours), (x, y + 28))
-    for half, (tick, anchor) in enumerate(zip(ticks, ("la", "ma", "ra"), strict=True)):
-        place = (x + half * width_px // 2, y + 48)
-        letter(picture, place, tick, width_px, size_px=16, colour=FAINT, anchor=anchor)
+    for ramp, title, ticks in (
+        (EVIDENCE, f"Evidence for {name}", ("0", "0.5", "1")),
+        (ATTENTION, "Attention", ("0", "", "slide's highest")),
+    ):
+        letter(picture, (x, y), title, pitch_px - 10)
+        colours = ramp(np.tile(np.linspace(0, 1, width_px), (16, 1)))
+        picture.paste(Image.fromarray(colours), (x, y + 28))
+        for half, (tick, anchor) in enumerate(zip(ticks, ("la", "ma", "ra"), strict=True)):
+            place = (x + half * width_px // 2, y + 48)
+            letter(picture, place, tick, width_px, size_px=16, colour=FAINT, anchor=anchor)
+        x += pitch_px
 
 
 def scale_bar(picture: Image.Image, xy: tuple[int, int], width_px: int, mpp: float) -> None:

@@ -13,7 +13,6 @@ from hemil.report import tables
 from hemil.report.figures.album import CURVES, draw_figures, scope_stems
 from hemil.report.findings import Findings, decimals, n_patients
 from hemil.report.gallery import gallery
-from hemil.report.layers import EVIDENCE
 from hemil.report.methods import methods, settings_text
 from hemil.report.pictures import Case, case, data_url, top_tiles
 from hemil.report.verdicts import Verdict
@@ -46,7 +45,6 @@ def write_page(study: Study, config: Config, results: Results) -> None:
     environment.globals.update(findings=findings, study=study, tables=tables, n_patients=n_patients)
     page = environment.get_template("report.html").render(
         version=version("hemil"),
-        ramp=EVIDENCE.stops,
         worries=find_worries(findings),
         figures={name: data_url(svg, "svg+xml") for name, svg in figures.items()},
         curves=CURVES,

@@ -11,15 +11,17 @@ from PIL import Image
 from hemil.errors import HemilError
 from hemil.report.findings import Findings
 from hemil.report.frame import Frame, around_tiles
-from hemil.report.layers import EVIDENCE, evidence_for, shown_class
-from hemil.report.legend import scale_bar
+from hemil.report.layers import ATTENTION, EVIDENCE, evidence_for, relative_attention, shown_class
+from hemil.report.legend import KEY_PX, colour_bars, scale_bar
 from hemil.report.verdicts import Verdict
 from hemil.slide import open_slide
 from hemil.store import Prediction, read_prediction
 
 logger = logging.getLogger(__name__)
 
-PANEL_PX = (520, 440)
+PANEL_PX = (500, 440)
+GAP_PX = 10
+BAR_PX = 300
 TILE_PX = 256
 N_TOP_TILES = 8
 MOST_TILES = 160
@@ -39,7 +41,9 @@ def jpeg_url(picture: Image.Image, quality: int = 85) -> str:
 def _placed_scores(findings: Findings, verdict: Verdict) -> Prediction | None:
     """Return a slide's tile scores if it has a heatmap, so that they are in the slide's pixels."""
     key = (*findings.lead, verdict.slide_id)
-    if verdict.split == "val" or not findings.results.heatmap(*key).exists():
+    if verdict.split == "val" or verdict.slide_id not in findings.records:
+        return None
+    if not findings.results.heatmap(*key).exists():
         return None
     return read_prediction(findings.results.scores(*key))
 
@@ -54,23 +58,29 @@ class Case:
 
 
 def case(findings: Findings, verdict: Verdict) -> Case | None:
-    """Return the tissue beside its heatmap, if the slide has one."""
+    """Return the tissue beside its evidence and attention, if the slide has a heatmap."""
     scores = _placed_scores(findings, verdict)
     if scores is None or scores.coords is None or scores.step is None:
         return None
     record = findings.records[verdict.slide_id]
+    assert record.mpp is not None
     name = shown_class(scores, findings.study.positive)
     box = around_tiles(scores.coords, scores.step, record.width, record.height)
     frame = Frame.fit(box, *PANEL_PX)
     with Image.open(findings.results.overview(verdict.slide_id)) as overview:
         tissue = frame.cut(overview, record.width, record.height)
-    heat = frame.paint(tissue, scores.coords, scores.step, evidence_for(scores, name), EVIDENCE)
-    picture = Image.new("RGB", (2 * PANEL_PX[0] + 10, tissue.height + 46), "white")
-    picture.paste(tissue, (PANEL_PX[0] - tissue.width, 0))
-    picture.paste(heat, (PANEL_PX[0] + 10, 0))
-    if record.mpp:
-        mpp = record.mpp * box[2] / tissue.width
-        scale_bar(picture, (PANEL_PX[0] + 10, tissue.height + 4), 160, mpp)
+    panels = [
+        tissue,
+        frame.paint(tissue, scores.coords, scores.step, evidence_for(scores, name), EVIDENCE),
+        frame.paint(tissue, scores.coords, scores.step, relative_attention(scores), ATTENTION),
+    ]
+    column = PANEL_PX[0] + GAP_PX
+    picture = Image.new("RGB", (3 * column - GAP_PX, tissue.height + GAP_PX + KEY_PX), "white")
+    for place, panel in enumerate(panels):
+        picture.paste(panel, (place * column, 0))
+    y, mpp = tissue.height + GAP_PX, record.mpp * box[2] / tissue.width
+    scale_bar(picture, (0, y), BAR_PX, mpp)
+    colour_bars(picture, (column, y), BAR_PX, column, name)
     return Case(verdict, name, jpeg_url(picture))
 
 

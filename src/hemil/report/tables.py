@@ -51,10 +51,13 @@ def metric_rows(findings: Findings, scope: Scope) -> list[tuple[str, list[Estima
     verdicts = findings.labelled(scope)
     levels = ["slide", "patient"] if n_patients(verdicts) < len(verdicts) else ["slide"]
     found = [findings.metrics(scope, level) for level in levels]
+    names = METRIC_NAMES | {
+        f"{key}_{name}": f"{METRIC_NAMES[key]} for {name}"
+        for name in findings.study.classes
+        for key in ("auc", "sensitivity", "specificity")
+    }
     return [
-        (name, [metrics.get(key) for metrics in found])
-        for key, name in METRIC_NAMES.items()
-        if key in found[0]
+        (name, [each.get(key) for each in found]) for key, name in names.items() if key in found[0]
     ]
 
 
@@ -67,7 +70,7 @@ def compared_scopes(findings: Findings) -> list[Scope]:
 
 def ranked_models(findings: Findings) -> list[ModelName]:
     """Order the models by out-of-fold AUC. An order by test AUC would invite choosing on it."""
-    scope = findings.largest("val")
+    scope = findings.for_choosing
 
     def score(model: ModelName) -> float:
         auc = findings.auc(scope, model) if scope else None
@@ -79,7 +82,7 @@ def ranked_models(findings: Findings) -> list[ModelName]:
 def against_lead(findings: Findings) -> dict[ModelName, tuple[Estimate, float | None]]:
     """Return each model's out-of-fold AUC less the lead's, with its corrected p-value."""
     differences = {}
-    scope = findings.largest("val")
+    scope = findings.for_choosing
     for row in findings.table("comparisons.tsv"):
         if (Scope(row["cohort"], row["split"]), row["level"]) != (scope, "slide"):
             continue

@@ -137,12 +137,12 @@ def _few_patients(findings: Findings) -> Iterator[Worry]:
             name: n_patients(verdict for verdict in verdicts if verdict.label == name)
             for name in findings.study.classes
         }
-        small = [f"{n} {name}" for name, n in sizes.items() if n < FEW_PATIENTS]
+        small = [f"{n} with {name}" for name, n in sizes.items() if n < FEW_PATIENTS]
         if small and findings.auc(scope):
-            few.append(f"{findings.name(scope)} has only {listed(small)} patients.")
+            few.append(f"{findings.name(scope)} has {listed(small, 5)}.")
             grave |= scope == findings.headline and min(sizes.values()) < VERY_FEW_PATIENTS
     if few:
-        advice = f"With under {FEW_PATIENTS} in a class, a few patients change the result."
+        advice = f"With under {FEW_PATIENTS} patients in a class, a few of them change the result."
         yield Worry("Few patients", " ".join([*few, advice]), grave)
 
 
@@ -163,19 +163,20 @@ def _exclusions(findings: Findings) -> Iterator[Worry]:
     shares = [f"{n} of {totals[label]} {label or 'unlabelled'}" for label, n in lost.most_common()]
     yield Worry(
         f"{counted(len(findings.excluded), 'slide')} excluded",
-        f"No figure counts them: {listed(shares)}. The reasons are under Excluded slides.",
+        f"Left out of every figure: {listed(shares)}. Excluded slides, below, says why.",
     )
 
 
 def _no_coordinates(findings: Findings) -> Iterator[Worry]:
-    for encoder in findings.config.encoders:
-        if number := findings.n_unplaced(encoder.name):
-            yield Worry(
-                "Features without tile positions",
-                f"{number:,} of {counted(len(findings.used), 'bag')} of {encoder.name} have no "
-                "coordinates. They get no heatmap, and a graph aggregator links each of their "
-                "tiles to itself alone, so it uses no neighbourhood.",
-            )
+    numbers = {each.name: findings.n_unplaced(each.name) for each in findings.config.encoders}
+    if unplaced := [
+        f"{n:,} of {len(findings.used):,} in {name}" for name, n in numbers.items() if n
+    ]:
+        yield Worry(
+            "Features without tile positions",
+            f"Slides whose features have no coordinates: {listed(unplaced)}. They get no heatmap, "
+            "and a graph aggregator links each of their tiles to itself alone.",
+        )
 
 
 def _flags(findings: Findings) -> Iterator[Worry]:
@@ -184,8 +185,8 @@ def _flags(findings: Findings) -> Iterator[Worry]:
         predicted = sum(verdict.split != "val" for verdict in findings.verdicts)
         yield Worry(
             f"{counted(len(flagged), 'prediction')} flagged",
-            f"Of {counted(predicted, 'test or unlabelled slide')}, these are unlike the training "
-            "slides or divide the folds' models. Those with a label count in every figure.",
+            f"Out of {predicted:,} on test and unlabelled slides. Each is unlike the training "
+            "slides, or the folds' models disagree on it. They still count in the figures.",
             slides=flagged,
             source="predictions.tsv",
         )

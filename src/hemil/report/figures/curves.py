@@ -2,6 +2,7 @@
 
 from collections import Counter
 from collections.abc import Iterator
+from typing import Any
 
 import numpy as np
 from matplotlib.axes import Axes
@@ -9,7 +10,7 @@ from matplotlib.figure import Figure
 from sklearn.metrics import precision_recall_curve, roc_curve
 
 from hemil.cohort.study import Study
-from hemil.report.figures.style import COLOURS, FAINT, INK, short
+from hemil.report.figures.style import COLOURS, FAINT, INK, LINES, short
 from hemil.report.verdicts import Verdict
 
 SIDE_IN = 3.0
@@ -19,12 +20,13 @@ Z_95 = 1.96
 
 def _against_the_rest(
     verdicts: list[Verdict], study: Study
-) -> Iterator[tuple[str, np.ndarray, np.ndarray]]:
-    """Yield the name, truth and scores of the positive class, or of each that has a curve."""
-    for name in [study.positive] if study.positive else study.classes:
+) -> Iterator[tuple[str, np.ndarray, np.ndarray, dict[str, Any]]]:
+    """Yield the name, truth, scores and line of the positive class, or of each with a curve."""
+    for number, name in enumerate([study.positive] if study.positive else study.classes):
         truth = np.array([verdict.label == name for verdict in verdicts])
         if truth.any() and not truth.all():
-            yield name, truth, np.array([verdict.probabilities[name] for verdict in verdicts])
+            scores = np.array([verdict.probabilities[name] for verdict in verdicts])
+            yield name, truth, scores, LINES[number % len(LINES)]
 
 
 def _square(title: str, xlabel: str, ylabel: str) -> tuple[Figure, Axes]:
@@ -45,8 +47,8 @@ def roc(verdicts: list[Verdict], study: Study) -> Figure:
     figure, axes = _square("ROC", "1 \N{MINUS SIGN} specificity", "Sensitivity")
     _guide(axes, 0, 1)
     lines, names = [], []
-    for name, truth, scores in _against_the_rest(verdicts, study):
-        lines += axes.plot(*roc_curve(truth, scores)[:2])
+    for name, truth, scores, line in _against_the_rest(verdicts, study):
+        lines += axes.plot(*roc_curve(truth, scores)[:2], **line)
         names.append(short(name))
         if study.positive:
             called = np.array([verdict.predicted == name for verdict in verdicts])
@@ -60,9 +62,9 @@ def roc(verdicts: list[Verdict], study: Study) -> Figure:
 
 def precision_recall(verdicts: list[Verdict], study: Study) -> Figure:
     figure, axes = _square("Precision-recall", "Recall (sensitivity)", "Precision")
-    for _, truth, scores in _against_the_rest(verdicts, study):
+    for _, truth, scores, line in _against_the_rest(verdicts, study):
         precision, recall, _ = precision_recall_curve(truth, scores)
-        axes.plot(recall, precision, drawstyle="steps-post")
+        axes.plot(recall, precision, drawstyle="steps-post", **line)
         if study.positive:
             _guide(axes, truth.mean(), truth.mean())
     return figure
@@ -72,11 +74,11 @@ def calibration(verdicts: list[Verdict], study: Study) -> Figure:
     """Plot each fifth of the scale; with two classes, with its Wilson interval."""
     figure, axes = _square("Calibration", "Predicted probability", "Observed share")
     _guide(axes, 0, 1)
-    for _, truth, scores in _against_the_rest(verdicts, study):
+    for _, truth, scores, line in _against_the_rest(verdicts, study):
         bins = np.minimum(scores * N_BINS, N_BINS - 1).astype(int)
         members = [bins == each for each in np.unique(bins)]
         n, said, seen = np.array([(m.sum(), scores[m].mean(), truth[m].mean()) for m in members]).T
-        axes.plot(said, seen, marker="o", markersize=4, linewidth=1)
+        axes.plot(said, seen, marker="o", markersize=4, linewidth=1, **line)
         if study.positive:
             middle = (n * seen + Z_95**2 / 2) / (n + Z_95**2)
             half = Z_95 * np.sqrt(n * seen * (1 - seen) + Z_95**2 / 4) / (n + Z_95**2)

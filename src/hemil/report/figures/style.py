@@ -7,12 +7,14 @@ from contextlib import contextmanager
 from typing import Any
 
 import matplotlib.style
-from matplotlib import cycler
 from matplotlib.figure import Figure
+from matplotlib.rcsetup import cycler
 
 INK, FAINT, GRID = "#1c2430", "#7a8594", "#e6e9ee"
 # Okabe and Ito's colours, which colour-blind readers can tell apart.
 COLOURS = ["#0072b2", "#d55e00", "#009e73", "#cc79a7", "#e69f00", "#56b4e9", "#000000"]
+_CYCLE = cycler(linestyle=["-", "--", ":"]) * cycler(color=COLOURS)
+LINES = list(_CYCLE)
 
 STYLE: dict[str, Any] = {
     "font.size": 9,
@@ -22,7 +24,7 @@ STYLE: dict[str, Any] = {
     "text.color": INK,
     "svg.fonttype": "none",
     "svg.hashsalt": "hemil",
-    "axes.prop_cycle": cycler(linestyle=["-", "--", ":"]) * cycler(color=COLOURS),
+    "axes.prop_cycle": _CYCLE,
     "axes.spines.top": False,
     "axes.spines.right": False,
     "axes.edgecolor": FAINT,

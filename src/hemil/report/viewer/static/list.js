@@ -78,7 +78,8 @@ export class SlideList {
   #row(slide) {
     const { verdict } = slide;
     const marks = [verdict?.wrong && "✗ wrong", verdict?.flags && "⚑ flagged"].filter(Boolean);
-    const about = [slide.label, isTraining(slide) ? "training" : slide.split, slide.cohort];
+    const about = [slide.label, isTraining(slide) ? "training" : slide.split];
+    if ($("cohort").length > 2) about.push(slide.cohort);
     const button = element("button");
     button.append(
       element("span", slide.id),

@@ -37,18 +37,29 @@ async function openSlide(slide) {
   const mine = (open = { rank: -1 });
   history.replaceState(null, "", `#${new URLSearchParams({ slide: slide.id })}`);
   $("title").textContent = slide.id;
-  $("notes").textContent = "";
-  showVerdict(slide);
   stage.close();
+  showVerdict(slide);
   showLayers();
-  const scored = study.models.length && getJson(`${slide.route}/scores/${$("model").value}`);
-  const [about, scores] = await Promise.all([getJson(slide.route), scored]);
+  const [about, scores] = await Promise.all([getJson(slide.route), getScores(slide)]);
   if (open !== mine) return;
   Object.assign(open, { about, scores });
-  [slide.verdict?.flags && `Flagged: ${slide.verdict.flags}`, ...about.notes].forEach(note);
   stage.open(about, slide.route);
+  showVerdict(slide);
   showLayers();
   await showMask();
+}
+
+const getScores = (slide) => study.models.length && getJson(`${slide.route}/scores/${$("model").value}`);
+
+/** Show another model at the same place and zoom, so that models can be compared. */
+async function changeModel() {
+  const [mine, model] = [open, $("model").value];
+  const [scores] = await Promise.all([getScores(list.current), loadVerdicts()]);
+  if (model !== $("model").value) return;
+  if (open !== mine || !open.about) return openSlide(list.current);
+  open.scores = scores;
+  showVerdict(list.current);
+  chooseLayer(wanted, open.name);
 }
 
 function showVerdict(slide) {
@@ -61,6 +72,8 @@ function showVerdict(slide) {
   if (isTraining(slide)) parts.push(verdict ? " · training slide, out of fold" : " · training slide");
   $("verdict").replaceChildren(...parts);
   $("verdict").className = verdict?.wrong ? "wrong" : "";
+  $("notes").textContent = "";
+  [verdict?.flags && `Flagged: ${verdict.flags}`, ...(open.about?.notes ?? [])].forEach(note);
 }
 
 /** Fill the heatmap menu for the open slide and draw the chosen layer. */
@@ -188,15 +201,13 @@ $("outlines").onchange = () => stage.show({ outlines: $("outlines").checked });
 $("next").onclick = () => visit(1);
 $("previous").onclick = () => visit(-1);
 $("home").onclick = () => stage.home();
-$("model").onchange = () => loadVerdicts().then(() => list.choose(list.current));
+$("model").onchange = changeModel;
 
 $("model").append(...study.models.map((name, i) => new Option(name, i)));
 $("model").parentElement.hidden = !study.models.length;
 if (study.models.length) $("score-name").textContent = `probability of ${study.positive ?? "prediction"}`;
+const linked = study.slides.find(({ id }) => id === new URLSearchParams(location.hash.slice(1)).get("slide"));
+const hasHeatmaps = study.models.length && !study.slides.every(isTraining);
+$("show").value = hasHeatmaps && !(linked && isTraining(linked)) ? "heatmaps" : "all";
 await loadVerdicts();
-const linked = new URLSearchParams(location.hash.slice(1)).get("slide");
-list.choose(
-  study.slides.find((slide) => slide.id === linked) ??
-    list.shown.find((slide) => !isTraining(slide)) ??
-    list.shown[0],
-);
+list.choose(linked ?? list.shown[0] ?? study.slides[0]);

@@ -28,9 +28,8 @@ export class Stage {
       gestureSettingsMouse: { clickToZoom: false, dblClickToZoom: true },
       gestureSettingsTouch: { pinchRotate: false },
     });
-    this.heatCanvas = element("canvas", "", "layer");
-    this.lineCanvas = element("canvas", "", "layer");
-    this.viewer.canvas.append(this.heatCanvas, this.lineCanvas);
+    this.canvases = ["grey", "heat", "lines"].map((name) => element("canvas", "", `layer ${name}`));
+    this.viewer.canvas.append(...this.canvases);
     this.viewer.addHandler("update-viewport", () => this.#draw());
     this.viewer.addHandler("tile-load-failed", () => onError("Part of this slide cannot be read."));
     this.viewer.canvas.addEventListener("pointermove", (event) => {
@@ -101,16 +100,16 @@ export class Stage {
 
   #draw() {
     const size = this.viewer.viewport.getContainerSize().times(devicePixelRatio);
-    const [heatContext, lineContext] = [this.heatCanvas, this.lineCanvas].map((canvas) => {
+    const [greyContext, heatContext, lineContext] = this.canvases.map((canvas) => {
       [canvas.width, canvas.height] = [Math.round(size.x), Math.round(size.y)]; // Clears it too.
       return canvas.getContext("2d");
     });
-    const view = this.#view(devicePixelRatio);
+    const view = size.x * size.y >= 1 && this.#view(devicePixelRatio);
     $("scale").style.visibility = view ? "" : "hidden";
     if (!view) return;
     const { heat, focus, opacity, mask, outlines } = this.layers;
-    this.heatCanvas.style.opacity = opacity;
-    heat?.draw(heatContext, view, this.slide);
+    heatContext.canvas.style.opacity = opacity;
+    if (opacity > 0) heat?.draw(heatContext, view, this.slide);
     if (mask) stretch(lineContext, view, mask, this.slide.width, this.slide.height);
     if (outlines) strokeBright(lineContext, ringsPath(this.slide.outlines, view), "#3dffc8");
     if (heat && focus >= 0) {
@@ -120,6 +119,11 @@ export class Stage {
       path.rect(...square);
       strokeBright(lineContext, path, "#fff");
     }
+    // The stain is greyed under the heat, or pink would shift every colour from the legend's.
+    greyContext.canvas.style.opacity = Math.min(1, 2 * opacity);
+    greyContext.drawImage(heatContext.canvas, 0, 0);
+    greyContext.globalCompositeOperation = "source-in";
+    greyContext.fillRect(0, 0, size.x, size.y);
     this.#drawScale((this.slide.mpp * devicePixelRatio) / view.scale);
   }
 

@@ -1,0 +1,190 @@
+import html
+import re
+import shutil
+from dataclasses import replace
+from xml.etree import ElementTree
+
+import numpy as np
+import pytest
+from made_up_study import MARKUP, make_study, rows_of
+from sklearn.metrics import confusion_matrix, roc_auc_score
+
+from hemil.config.aggregators import KINDS
+from hemil.report import gallery, tables, write_report
+from hemil.report.figures import curves
+from hemil.report.findings import Findings, Scope, decimals
+from hemil.report.methods import AGGREGATORS, methods
+from hemil.report.pictures import top_tiles
+from hemil.report.verdicts import ModelName
+from hemil.slide import read_record
+from hemil.slide.records import write_record
+from hemil.store import Results, read_prediction, read_table
+
+
+def section(made, name):
+    """Return the words of one section of the report, or `None` if it has no such."""
+    page = (made.results.root / "report.html").read_text(encoding="utf-8")
+    found = re.search(f'<section id="{name}">(.*?)</section>', page, re.DOTALL)
+    return found and " ".join(html.unescape(re.sub("<[^>]*>", " ", found[1])).split())
+
+
+def auc_of(made, aggregator, split):
+    rows = read_table(made.results.root / "predictions.tsv")
+    rows = [row for row in rows if (row["aggregator"], row["split"]) == (aggregator, split)]
+    return roc_auc_score([r["label"] == "tumor" for r in rows], [float(r["p_tumor"]) for r in rows])
+
+
+@pytest.fixture(scope="module")
+def three_models(tmp_path_factory):
+    """`max` is best on test, `mean` out of fold, and `gat` is first in the config."""
+    best = {("max", "test"), ("mean", "val")}
+    made = make_study(
+        tmp_path_factory.mktemp("three"),
+        rows_of(150),
+        skill=lambda *key: 5 if key in best else 1 + (key[0] == "gat") / 2,
+        aggregators=["gat", "max", "mean"],
+    )
+    write_report(*made)
+    return made
+
+
+def test_the_headline_is_the_first_model_and_says_so(three_models):
+    answer = section(three_models, "answer")
+
+    assert f"AUC {auc_of(three_models, 'gat', 'test'):.3f} 95% interval" in answer
+    assert "imported + gat , which leads because it is the first of 3 in the config" in answer
+    assert "max" not in answer
+
+
+def test_models_are_ranked_and_compared_out_of_fold(three_models):
+    findings = Findings(*three_models)
+    gaps = tables.against_lead(findings)
+
+    assert [model.aggregator for model in tables.ranked_models(findings)] == ["mean", "gat", "max"]
+    assert tables.better_than_lead(gaps) == [ModelName("imported", "mean")]
+    for model, (gap, _) in gaps.items():
+        own, lead = (auc_of(three_models, name, "val") for name in (model.aggregator, "gat"))
+        assert gap.low < gap.value == pytest.approx(own - lead, abs=1e-6)
+        assert gap.value < gap.high
+
+
+def test_features_alone_give_no_section_on_tissue(three_models):
+    assert [section(three_models, name) for name in ("evidence", "masks", "sites")] == [None] * 3
+    assert "imported from files" in section(three_models, "methods")
+    assert "µm" not in section(three_models, "methods")
+
+
+def test_the_figures_show_the_predictions(three_models):
+    verdicts = Findings(*three_models).labelled(Scope("samples", "test"))
+    study = three_models.study
+
+    x, y = curves.roc(verdicts, study).axes[0].lines[1].get_data()
+    cells = [int(text.get_text()) for text in curves.confusion(verdicts, study).axes[0].texts]
+
+    assert np.trapezoid(y, x) == pytest.approx(auc_of(three_models, "gat", "test"))
+    expected = confusion_matrix([v.label for v in verdicts], [v.predicted for v in verdicts])
+    assert cells == expected.ravel().tolist()
+
+
+def test_a_second_report_has_the_same_bytes_and_no_stale_figure(three_models):
+    root = three_models.results.root
+    files = [root / "report.html", *(root / "figures").iterdir()]
+    before = [path.read_bytes() for path in files]
+    (root / "figures" / "roc-of-a-removed-cohort.svg").touch()
+
+    write_report(*three_models)
+
+    assert [path.read_bytes() for path in files] == before
+    assert len(list((root / "figures").iterdir())) == len(files) - 1
+
+
+def test_five_classes_with_no_test_split(tmp_path):
+    made = make_study(tmp_path, rows_of(30, ["a", "_b", "癌", "d" * 90, "e"], n_test=0))
+
+    write_report(*made)
+
+    assert "Mean AUC of the classes" in section(made, "answer")
+    assert "There is no test split" in section(made, "answer")
+    assert "AUC for 癌" in section(made, "curves")
+    assert "_b" in ElementTree.parse(made.results.root / "figures/roc-val.svg").getroot().itertext()
+
+
+def test_cohorts_of_one_class_each_lead_with_their_pool(tmp_path):
+    made = make_study(tmp_path, [row | {"cohort": row["label"]} for row in rows_of(60)])
+
+    findings = Findings(*made)
+
+    assert findings.name(findings.headline) == "Test: cohorts pooled"
+    assert len(findings.labelled(findings.headline)) == 20
+    assert findings.auc(findings.headline).value == pytest.approx(auc_of(made, "gat", "test"))
+
+
+def test_a_study_of_slides_has_every_section_and_figure(slide_study):
+    assert "s003 No tissue." in section(slide_study, "cohorts")
+    assert re.search(r"tile AUC \d.*lesion FROC \d", section(slide_study, "curves"))
+    assert f"Top tiles for {MARKUP}" in section(slide_study, "evidence")
+    assert "<u>0</u>" in section(slide_study, "sites")
+    figures = {path.stem: path for path in (slide_study.results.root / "figures").iterdir()}
+    assert {"models", "training", "simsiam", "roc-test-main", "confusion-val-main"} <= set(figures)
+    assert MARKUP in ElementTree.parse(figures["confusion-val-main"]).getroot().itertext()
+
+
+def test_top_tiles_have_the_most_evidence_and_outlive_a_lost_slide(slide_study):
+    study, config, results = slide_study
+    scores = [read_prediction(path) for path in (results.root / "scores/simsiam/gat").iterdir()]
+    moved = replace(study, slides=[replace(s, path=s.path.with_suffix(".x")) for s in study.slides])
+
+    found, lost = (top_tiles(Findings(each, config, results))[MARKUP] for each in (study, moved))
+
+    column = study.classes.index(MARKUP)
+    assert found[0][0].evidence == max(each.evidence[:, column].max() for each in scores)
+    assert all(picture for _, picture in found)
+    assert [picture for _, picture in lost] == [None] * len(found)
+
+
+def test_odd_masks_come_first_and_survive_the_size_limit(slide_study, tmp_path, monkeypatch):
+    results = Results(shutil.copytree(slide_study.results.root, tmp_path / "results"))
+    for slide_id, change in {"s020": {"n_tiles": 2}, "s021": {"notes": ["Much pen."]}}.items():
+        path = results.record(slide_id)
+        write_record(path, replace(read_record(path), **change))
+    monkeypatch.setattr(gallery, "MOST_BYTES", 70_000)
+
+    shown = gallery.gallery(Findings(slide_study.study, slide_study.config, results))
+
+    remarks = [(each.slide_id, each.remark) for each in shown[:3]]
+    assert remarks == [("s003", "Excluded"), ("s021", "Much pen."), ("s020", "Little tissue")]
+    assert len(shown) < 24
+    assert sum(len(each.picture) for each in shown) <= 70_000
+
+
+def test_methods_follow_the_settings(tmp_path):
+    made = make_study(
+        tmp_path,
+        rows_of(12, n_test=2),
+        slides=True,
+        encoders=[{"kind": "simsiam", "epochs": 7, "stains": ["e"], "init": "random"}],
+        aggregators=[{"kind": "gat", "recipe": "paper", "graph": "self"}],
+        mask={"method": "otsu"},
+        evaluation={"folds": 3, "seed": 5, "bootstrap": 150},
+    )
+
+    text = methods(Findings(*made))
+
+    for phrase in (
+        "12 slides of 12 patients",
+        "(seed 5), with 2 patients held out as test and 10 for training, in 3 stratified folds",
+        "Otsu",
+        "64 pixels at 1 µm",
+        "random weights",
+        "7 epochs",
+        "their eosin",
+        "itself alone; mean gates; sum pooling",
+        "learning rate 0.0002",
+        "150 Bayesian",
+    ):
+        assert phrase in text
+    assert set(AGGREGATORS) == set(KINDS)
+
+
+def test_an_imperfect_score_is_never_rounded_to_one():
+    assert [decimals(value) for value in (0.9999, 1, 0.8125001)] == ["0.999", "1.000", "0.813"]

@@ -1,0 +1,107 @@
+from dataclasses import replace
+
+import pytest
+from made_up_study import make_study, rows_of
+
+from hemil.report.findings import Findings
+from hemil.report.worries import find_worries
+from hemil.slide import read_record
+from hemil.slide.records import write_record
+from hemil.store import read_table, remove
+
+
+def worries_of(made):
+    return {worry.title: worry for worry in find_worries(Findings(*made))}
+
+
+def placed(made):
+    """Take away the made-up bag that has no coordinates."""
+    remove(made.results.root / "embeddings")
+    return made
+
+
+def test_a_sound_study_has_no_worry(tmp_path):
+    assert worries_of(placed(make_study(tmp_path, rows_of(150)))) == {}
+
+
+def test_site_confounding_is_grave_and_gives_the_auc_with_sites_held_out(tmp_path):
+    rows = [row | {"site": f"site {number % 8}"} for number, row in enumerate(rows_of(150))]
+    made = make_study(tmp_path, rows, skill=lambda _, split: 1 if split == "val-sites" else 3)
+
+    (worry,) = worries_of(placed(made)).values()
+
+    (auc,) = (
+        float(row["value"])
+        for row in read_table(made.results.root / "metrics.tsv")
+        if (row["split"], row["level"], row["metric"]) == ("val-sites", "slide", "auc")
+    )
+    assert worry.grave
+    assert f"With whole sites held out the AUC is {auc:.3f}" in worry.text
+    assert "Cramér" in worry.text
+
+
+def test_confounding_is_grave_where_sites_cannot_be_held_out(tmp_path):
+    rows = [row | {"site": row["label"]} for row in rows_of(150)]
+
+    (worry,) = worries_of(placed(make_study(tmp_path, rows))).values()
+
+    assert worry.grave
+    assert "Too few sites" in worry.text
+
+
+@pytest.mark.parametrize(
+    ("rows", "test_skill", "titles"),
+    [
+        (rows_of(150), 0, {"Not shown to be better than chance"}),
+        (rows_of(150), -3, {"Worse on test slides than in training"}),
+        (rows_of(150), -3, {"Most slides of a class are called wrongly"}),
+    ],
+)
+def test_a_model_that_fails_on_test_is_called_out(tmp_path, rows, test_skill, titles):
+    made = make_study(tmp_path, rows, skill=lambda _, split: test_skill if split == "test" else 3)
+
+    assert titles <= {title for title, worry in worries_of(made).items() if worry.grave}
+
+
+@pytest.mark.parametrize(
+    ("rows", "title"),
+    [
+        (rows_of(60, n_test=0), "There is no test split"),
+        (rows_of(60, n_test=1), "The test slides give no AUC"),
+        (rows_of(60, n_test=16), "Few patients"),
+        ([row | {"patient_id": ""} for row in rows_of(150)], "Patients are not given"),
+    ],
+)
+def test_a_weak_design_is_said_once(tmp_path, rows, title):
+    made = make_study(tmp_path, rows, skill=lambda *_: 9)
+
+    assert [worry.title for worry in find_worries(Findings(*placed(made)))] == [title]
+
+
+def test_patients_are_counted_and_not_their_slides(tmp_path):
+    rows = rows_of(160, n_test=80)
+    rows = [row | {"patient_id": f"{number // 8}{row['label']}"} for number, row in enumerate(rows)]
+
+    text = worries_of(make_study(tmp_path, rows))["Few patients"].text
+
+    assert "10 with normal and 10 with tumor" in text
+
+
+def test_exclusions_flags_and_bags_with_no_coordinates_are_counted(tmp_path):
+    made = make_study(tmp_path, rows_of(150), excluded=["s001", "s003"], flagged=["s140"])
+
+    worries = worries_of(made)
+
+    assert "2 of 75 tumor" in worries["2 slides excluded"].text
+    assert worries["1 prediction flagged"].slides == {"s140": "folds disagree"}
+    assert "1 of 148 in imported" in worries["Features without tile positions"].text
+
+
+def test_a_stain_fallback_is_a_worry(tmp_path):
+    made = make_study(tmp_path, rows_of(10, n_test=0), slides=True)
+    path = made.results.record("s004")
+    write_record(path, replace(read_record(path), notes=["Standard stain colours are used."]))
+
+    worry = worries_of(made)["1 slide with a note on stain or tissue"]
+
+    assert worry.slides == {"s004": "Standard stain colours are used."}
