@@ -56,6 +56,7 @@ def test_a_sound_study_has_nothing_to_say(tmp_path):
         ([{"slide_id": "x", "label": "a"}], "1 of 121 slides have no `patient_id`"),
         ([{"slide_id": "x", "patient_id": "a0", "label": "b"}], "differ in label for 1 patient"),
         ([{"slide_id": name, "patient_id": "NA"} for name in "xy"], "count as one patient"),
+        ([{"slide_id": "x", "patient_id": "a-007"}], "'a-007 / a7'"),
         ([{"slide_id": "x", "Hospital": "Leeds"}], "name it `site`"),
         ([{"slide_id": "x", "group": "test"}], "name it `split`"),
         (patients({"a": 3}, "x", cohort="ext", split="test"), "no AUC"),

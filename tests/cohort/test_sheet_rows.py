@@ -93,6 +93,12 @@ def test_a_class_has_one_spelling_in_any_order_of_rows(tmp_path):
         assert [row.label for row in rows] == ["tumor", "tumor", "1", "1"]
 
 
+def test_a_patient_number_written_as_a_float_is_the_same_patient(tmp_path):
+    rows = read(tmp_path, [{"slide_id": f"s{n}", "patient_id": n} for n in ("12", "12.0", "12.1")])
+
+    assert [row.patient_id for row in rows] == ["12", "12", "12.1"]
+
+
 def test_a_test_cohort_does_not_respell_the_classes(tmp_path):
     external = patients({"TUMOR": 9, "NORMAL": 9}, "x", split="test")
 

@@ -75,6 +75,7 @@ def _line(number: int, raw: list[str], faults: dict[int, str]) -> Line:
 def _delimiter(text: str) -> str:
     """Return the delimiter that splits most of the first lines, and splits them most alike."""
     head = [line for line in islice(io.StringIO(text, newline=None), 200) if line.strip()]
+    head = [line for line in head if not line.startswith("#")] or head
 
     def evidence(delimiter: str) -> tuple[int, int]:
         widths = Counter(len(row) for row in csv.reader(head, delimiter=delimiter) if len(row) > 1)

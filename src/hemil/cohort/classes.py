@@ -2,7 +2,7 @@
 
 import re
 
-from hemil.cohort.words import class_key, quoted
+from hemil.cohort.words import quoted, value_key
 from hemil.errors import HemilError
 
 _NEGATIVE = {
@@ -31,15 +31,15 @@ def _leaning(name: str, other: str) -> int:
 
 def choose_positive(classes: list[str], wanted: str | None) -> str | None:
     """Return the class asked for, else the one whose name says so, else the last one."""
-    keys = [class_key(name) for name in classes]
+    keys = [value_key(name) for name in classes]
     if len(classes) != 2:
         return None
     if wanted is None:
         first, last = keys
         return classes[0] if _leaning(first, last) > _leaning(last, first) else classes[1]
-    if class_key(wanted) not in keys:
+    if value_key(wanted) not in keys:
         raise HemilError(
             f"`evaluation.positive` is '{wanted}', but the classes are {quoted(classes)}. "
             "Name one of them, in quotes."
         )
-    return classes[keys.index(class_key(wanted))]
+    return classes[keys.index(value_key(wanted))]

@@ -8,7 +8,7 @@ from functools import cached_property
 
 from hemil.cohort.sheets import group_rows
 from hemil.cohort.study import SlideRow
-from hemil.cohort.words import name_key
+from hemil.cohort.words import value_key
 
 Strata = Counter[Hashable]
 
@@ -18,7 +18,7 @@ class Group:
     """Slides that stay together: a patient's, or those of sites that share patients."""
 
     names: tuple[str, ...]
-    """The `name_key` of the patient, or of each site, sorted."""
+    """The `value_key` of the patient, or of each site, sorted."""
     slides: list[SlideRow]
 
     @cached_property
@@ -34,7 +34,7 @@ class Group:
 
 def patient_groups(slides: list[SlideRow]) -> list[Group]:
     patients = group_rows(slides, lambda slide: slide.patient_id)
-    return [Group((name_key(patient),), rows) for patient, rows in patients.items()]
+    return [Group((value_key(patient),), rows) for patient, rows in patients.items()]
 
 
 def site_groups(slides: list[SlideRow]) -> list[Group]:
@@ -48,7 +48,7 @@ def site_groups(slides: list[SlideRow]) -> list[Group]:
                 joined.update(dict.fromkeys(first, first))
     names = {id(sites): sites for sites in joined.values()}
     return [
-        Group(tuple(sorted(map(name_key, names[key]))), rows)
+        Group(tuple(sorted(map(value_key, names[key]))), rows)
         for key, rows in group_rows(slides, lambda slide: id(joined[slide.site or ""])).items()
     ]
 

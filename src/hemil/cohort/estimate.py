@@ -40,7 +40,7 @@ def describe_estimate(slides: list[tuple[float, bool]], config: Config) -> list[
     times = ", ".join(f"{name} {_duration(cpu_s)}" for name, cpu_s in stages.items() if cpu_s)
     return [
         f"tiles  {_rounded(n_tiles)}, if {TISSUE_SHARE:.0%} of each scan is tissue",
-        f"disk   {_rounded(disk_gb)} GB",
+        f"disk   {_rounded(max(disk_gb, 0.01))} GB",
         f"time   {_duration(sum(stages.values()))} on one core ({times}); divide by your cores",
         f"This takes a ResNet50 at {TILES_PER_CPU_S} tiles of 256 px a CPU second, with bf16. "
         "Without bf16, or with a larger",
@@ -53,6 +53,8 @@ def _rounded(number: float) -> str:
 
 
 def _duration(seconds: float) -> str:
+    if seconds < 60:
+        return "under 1 min"
     if seconds < 5400:
-        return f"{_rounded(max(1, round(seconds / 60)))} min"
+        return f"{round(seconds / 60)} min"
     return f"{_rounded(seconds / 3600)} h"

@@ -1,6 +1,7 @@
 """What stops a study from being trained on, and what its reader should know."""
 
 import difflib
+import re
 from collections import Counter
 from collections.abc import Iterable
 
@@ -13,6 +14,7 @@ from hemil.config import Config
 FEW_TEST_PATIENTS = 10
 # Beyond this, comparing every class with every other is slow, and the column is not a class.
 MAX_CLASSES_COMPARED = 50
+_ID_PARTS = re.compile(r"[^\W\d_]+|[1-9]\d*")
 
 
 def patients_per_class(slides: Iterable[SlideRow]) -> Counter[str]:
@@ -103,6 +105,13 @@ def _patients(slides: list[SlideRow]) -> list[str]:
         warnings.append(
             f"The cohorts share {counted(len(shared), 'patient')} ({quoted(shared)}), each kept "
             "in one split. If these are different people, give them different ids."
+        )
+    known = (rows[0] for _, rows in sorted(patients.items()) if rows[0].patient_is_known)
+    spellings = group_rows(known, lambda slide: tuple(_ID_PARTS.findall(slide.patient_id.lower())))
+    if alike := [" / ".join(s.patient_id for s in ids) for ids in spellings.values() if ids[1:]]:
+        warnings.append(
+            f"Some patient ids differ only in leading zeros or punctuation ({quoted(alike)}). "
+            "They count as different patients; if they are one, spell them alike."
         )
     return warnings
 

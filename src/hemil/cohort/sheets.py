@@ -11,11 +11,16 @@ from hemil.cohort.columns import COLUMNS, find_columns
 from hemil.cohort.rows import RowReader
 from hemil.cohort.study import SlideRow
 from hemil.cohort.tables import read_sheet_table
-from hemil.cohort.words import class_key, name_key, refuse
+from hemil.cohort.words import name_key, refuse, value_key
 from hemil.errors import HemilError
 
 MAX_ROWS = 100_000
-_SPELLING_KEYS = {"label": class_key, "patient_id": name_key, "site": name_key, "cohort": name_key}
+_SPELLING_KEYS = {
+    "label": value_key,
+    "patient_id": value_key,
+    "site": value_key,
+    "cohort": name_key,
+}
 Key = TypeVar("Key", bound=Hashable)
 
 

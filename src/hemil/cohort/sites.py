@@ -2,6 +2,7 @@
 
 import math
 from collections import Counter
+from collections.abc import Iterable
 from dataclasses import replace
 from statistics import NormalDist
 
@@ -33,7 +34,7 @@ def association(pairs: list[tuple[str, str]]) -> tuple[float, float]:
     return min(v, 1.0), 1 - tail.cdf((n * phi2 / freedom) ** (1 / 3))
 
 
-def confounding(slides: list[tuple[str | None, SlideRow]], column: str) -> str | None:
+def confounding(slides: Iterable[tuple[str | None, SlideRow]], column: str) -> str | None:
     """Describe how the site (or the like) beside each slide predicts its label, if it does."""
     members = {(place, str(slide.label), slide.patient_id) for place, slide in slides}
     pairs = [(place, label) for place, label, _ in members if place is not None]

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field, replace
 from hemil.cohort.deal import Group, deal, deal_folds, folds_are_whole, patient_groups, site_groups
 from hemil.cohort.sheets import describe_sides, group_rows
 from hemil.cohort.study import SlideRow, Split
-from hemil.cohort.words import counted, name_key, quoted, refuse, some
+from hemil.cohort.words import counted, quoted, refuse, some, value_key
 from hemil.config import EvaluationSettings
 
 
@@ -45,7 +45,7 @@ class Splitter:
     def _split_with_no_labels(self, row: SlideRow, marks: dict[str, Split]) -> Split:
         name = row.patient_id if self.settings.group_by == "patient" else row.site or ""
         return marks.get(row.patient_id) or (
-            "test" if self.is_test.get(name_key(name)) else "train"
+            "test" if self.is_test.get(value_key(name)) else "train"
         )
 
     def _groups(self, labelled: list[SlideRow], marks: dict[str, Split]) -> list[Group]:

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
 
 from hemil.cohort.cells import Line, Page, read_pages
@@ -37,6 +38,10 @@ class Table:
         """Return a column's cells that are not empty."""
         return [text for line in self.lines if (text := self.cell(line, index))]
 
+    @cached_property
+    def _all_start_with_hash(self) -> bool:
+        return all(map(_is_comment, self.lines))
+
     def faults(self, line: Line, used: list[int]) -> list[str]:
         """Return why a row cannot be trusted in the columns that are used."""
         found = [
@@ -51,7 +56,7 @@ class Table:
                 "Put quotes around a cell that holds the delimiter, or name the extra column."
             )
         # Where every row starts so, the ids are just written that way.
-        if _is_comment(line) and not (_is_comment(self.lines[0]) and _is_comment(self.lines[-1])):
+        if _is_comment(line) and not self._all_start_with_hash:
             found.append("the row starts with '#'. Delete the row, or the '#' to use it.")
         return [f"{self.place(line)}: {fault}" for fault in found]
 
@@ -90,7 +95,8 @@ def find_table(
     """Return the table under the first row whose `column_key`s pass for a header."""
     found = {}
     for page in pages:
-        for index, line in enumerate(page.lines[:100]):
+        # A header may start with '#', but so may a comment that lists the columns.
+        for index, line in sorted(enumerate(page.lines[:100]), key=lambda p: _is_comment(p[1])):
             if is_header({column_key(cell) for cell in line.cells}):
                 found[str(page.worksheet)] = table_under(
                     path, page, line.cells, page.lines[index + 1 :]

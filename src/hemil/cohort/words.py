@@ -23,9 +23,9 @@ def column_key(text: str) -> str:
     return re.sub(r"[\s_.#*:'\"-]", "", name_key(text))
 
 
-def class_key(text: str) -> str:
+def value_key(text: str) -> str:
     """Like `name_key`; `1.0` is `1`, since pandas writes a column with gaps as floats."""
-    return re.sub(r"^(-?\d+)[.,]0+$", r"\1", name_key(text)).removesuffix(".")
+    return re.sub(r"^(-?\d+)[.,]00?$", r"\1", name_key(text)).removesuffix(".")
 
 
 def looks_missing(text: str) -> bool:

@@ -16,6 +16,7 @@ if TYPE_CHECKING:
     from hemil.config import Config
 
 MAX_THREADS = 8
+MAX_LISTED = 25
 
 
 @dataclass(frozen=True)
@@ -118,7 +119,14 @@ def _faults(headers: list[_Header]) -> list[str]:
         if header.fault:
             row = f"  {header.slide.slide_id} ({header.slide.place})"
             reasons.setdefault(header.fault, []).append(row)
-    return [line for reason, rows in reasons.items() for line in (reason, *rows)]
+    lines = []
+    for reason, rows in reasons.items():
+        lines += [reason, *rows[:MAX_LISTED]]
+        if len(rows) > MAX_LISTED:
+            lines.append(
+                f"  and {len(rows) - MAX_LISTED:,} more; `hemil run tiles` lists all in slides.tsv"
+            )
+    return lines
 
 
 def _scanner(header: _Header) -> str:

@@ -16,9 +16,7 @@ from hemil.cohort.intake.layouts import (
 )
 from hemil.cohort.intake.roles import Source
 from hemil.cohort.rows import TCGA_PATIENT
-from hemil.cohort.words import class_key, counted, looks_missing, name_key, quoted, refuse, some
-
-_KEYS = {"label": class_key, "split": lambda text: split_of(text) or text}
+from hemil.cohort.words import counted, looks_missing, quoted, refuse, some, value_key
 
 
 @dataclass
@@ -114,13 +112,13 @@ class _Joiner:
         named = {path: v["patient"] for path, v in self.joined.slides.items() if "patient" in v}
         slides_of: dict[str, list[Path]] = {}
         for path, patient in (self.barcodes | named).items():
-            slides_of.setdefault(name_key(patient), []).append(path)
+            slides_of.setdefault(value_key(patient), []).append(path)
         table = source.table
         for line in table.lines:
             patient = table.cell(line, source.roles["patient"])
-            if name_key(patient) not in slides_of:
+            if value_key(patient) not in slides_of:
                 self.joined.rows_without_slide.append((patient, table.place(line)))
-            for path in slides_of.get(name_key(patient), []):
+            for path in slides_of.get(value_key(patient), []):
                 self._record(path, source, line)
 
     def _record(self, path: Path, source: Source, line: Line, label: str = "") -> None:
@@ -134,7 +132,7 @@ class _Joiner:
             self.normals.add(path)
             del cells["label"]
         for role, text in cells.items():
-            key = _KEYS.get(role, name_key)
+            key = split_of if role == "split" else value_key
             if looks_missing(text):
                 self.missing.add(text)
             elif text and role not in known:

@@ -9,7 +9,7 @@ from hemil.cohort.intake.catalogue import Catalogue
 from hemil.cohort.intake.layouts import is_camelyon16_label, is_manifest
 from hemil.cohort.rows import TCGA_PATIENT
 from hemil.cohort.tables import Table, find_table, table_under
-from hemil.cohort.words import class_key, column_key, quoted, some
+from hemil.cohort.words import column_key, quoted, some, value_key
 from hemil.errors import HemilError
 
 SLIDE_NAMES = (
@@ -176,7 +176,7 @@ def _choose_label_column(sources: list[Source]) -> None:
                 columns.setdefault(key, []).append((source, index))
 
     def n_classes(key: str) -> int:
-        return len({class_key(text) for s, index in columns[key] for text in s.table.values(index)})
+        return len({value_key(text) for s, index in columns[key] for text in s.table.values(index)})
 
     def is_camelyon16(key: str) -> bool:
         return all(
