@@ -24,4 +24,6 @@ class Progress:
         self._logged = now
         pace_s = (now - self._started) / (self.done - self._done_at_start)
         left = timedelta(seconds=round(pace_s * (self.total - self.done)))
-        logger.info(f"{self.task}: {self.done}/{self.total} {self.unit}, {left} left {note}".strip())
+        logger.info(
+            f"{self.task}: {self.done}/{self.total} {self.unit}, {left} left {note}".strip()
+        )

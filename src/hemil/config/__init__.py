@@ -2,10 +2,12 @@
 
 from hemil.config.aggregators import AggregatorSettings
 from hemil.config.encoders import EncoderSettings
+from hemil.config.file import CONFIG_PATH, load_config
 from hemil.config.slides import MaskSettings, StainSettings, TileSettings
 from hemil.config.study import Config, EvaluationSettings, PaperSettings, parse_config
 
 __all__ = [
+    "CONFIG_PATH",
     "AggregatorSettings",
     "Config",
     "EncoderSettings",
@@ -14,5 +16,6 @@ __all__ = [
     "PaperSettings",
     "StainSettings",
     "TileSettings",
+    "load_config",
     "parse_config",
 ]

@@ -59,6 +59,8 @@ class Config(Settings):
     """Training refuses to start if a larger share of the slides is excluded."""
     slides_per_job: int = Field(64, ge=1)
     """The most slides that one job tiles or embeds. It changes no result."""
+    results: Path = Path("results")
+    """The folder that results go to."""
     paper: PaperSettings | None = None
 
     @field_validator("samples", "encoders", "aggregators", mode="before")

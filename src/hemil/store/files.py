@@ -1,8 +1,8 @@
 """Files that appear whole or not at all: JSON, tables and anything else."""
 
 import csv
-import glob
 import json
+import os
 import re
 import shutil
 import uuid
@@ -45,10 +45,18 @@ def atomic(path: Path) -> Iterator[Path]:
         remove(replaced)
 
 
+def is_partial(path: Path) -> bool:
+    """Whether a file is still being written, or its writer was killed."""
+    return path.name.startswith(_PARTIAL)
+
+
 def remove_partial_files(folder: Path) -> None:
-    """Delete what killed writers left directly in `folder`."""
-    for path in folder.glob(f"{glob.escape(_PARTIAL)}*"):
-        remove(path)
+    """Delete what killed writers left anywhere under `folder`."""
+    for parent, folders, files in os.walk(folder):
+        for name in folders + files:
+            if name.startswith(_PARTIAL):
+                remove(Path(parent, name))
+        folders[:] = [name for name in folders if not name.endswith(".zarr")]
 
 
 def write_text(path: Path, text: str) -> None:

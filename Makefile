@@ -1,0 +1,26 @@
+PYTHON ?= python3
+BIN := .venv/bin
+CORES ?= all
+
+.PHONY: install demo test lint
+
+install: .venv/installed
+
+.venv/installed: pyproject.toml envs/constraints.txt
+	$(PYTHON) -m venv .venv
+	$(BIN)/pip install --constraint envs/constraints.txt --editable '.[dev]'
+	touch $@
+
+demo: install
+	$(BIN)/snakemake --cores $(CORES) --config 'samples=[]' --replace-workflow-config
+	@echo "Open $(CURDIR)/results/demo/report.html"
+
+test: install
+	$(BIN)/pytest --numprocesses 2 --dist loadfile
+
+lint: install
+	$(BIN)/ruff check
+	$(BIN)/ruff format --check
+	$(BIN)/snakefmt --check Snakefile workflow
+	$(BIN)/snakemake --lint
+	$(BIN)/mypy

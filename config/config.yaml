@@ -1,0 +1,15 @@
+# A study names only what differs from the defaults, which are shown here.
+# docs/config.md lists every key.
+
+# Your sheets, such as [config/samples.tsv]. With none, the demo runs.
+samples: []
+
+# label: label                      # the column to learn
+# tiles: {size_px: 256, mpp: 0.5}   # 20x
+
+# Every encoder runs with every aggregator. An entry is a kind, or a mapping such as
+# {name: gat-max, kind: gat, reduction: max}.
+# encoders: [simsiam]               # imagenet, timm, imported
+# aggregators: [gat]                # mean, max, mil-score, mil-rnn, abmil, clam-sb, clam-mb, dsmil, transmil
+
+# evaluation: {folds: 4, test_fraction: 0.2, group_by: patient, seed: 0}   # or group_by: site

@@ -1,0 +1,1 @@
+"""The commands of the `hemil` front end, one a file."""

@@ -1,0 +1,101 @@
+"""Jobs that train aggregators and predict with them."""
+
+from pathlib import Path
+
+from hemil import mil
+from hemil.cohort.study import SlideRow
+from hemil.errors import HemilError
+from hemil.jobs.listing import refuse_many_exclusions
+from hemil.jobs.plan import Job, Plan, product
+from hemil.slide import COLOUR_RULE
+from hemil.store import read_bag, remove, write_json, write_prediction
+
+
+def _usable(plan: Plan, job: Job, slides: list[SlideRow]) -> list[mil.TrainingSlide]:
+    usable = [
+        mil.TrainingSlide(
+            slide.slide_id,
+            slide.patient_id,
+            slide.label,
+            slide.site,
+            plan.results.bag(job.encoder, slide.slide_id),
+        )
+        for slide in slides
+        if slide.label and not plan.need(product("bag", job.encoder, slide.slide_id)).excluded
+    ]
+    if lost := {slide.label for slide in slides} - {slide.label for slide in usable}:
+        raise HemilError(
+            f"Exclusions leave a part of {job.fold} with no slide of class '{lost.pop()}'. "
+            "Mend the slides that slides.tsv lists, add more, or lower `evaluation.folds`."
+        )
+    return usable
+
+
+def train_fold(plan: Plan, job: Job, threads: int) -> None:
+    name = product("fold", job.encoder, job.aggregator, job.fold)
+    if not plan.begin(name):
+        return
+    refuse_many_exclusions(plan)
+    train, val = (_usable(plan, job, slides) for slides in plan.fold_slides(job.fold))
+    checkpoint = plan.checkpoint(name)
+    mil.train_fold(
+        plan.aggregator(job.aggregator),
+        train,
+        val,
+        plan.study.classes,
+        seed=plan.config.evaluation.seed * 100 + int(job.fold.split("-")[1]),
+        out=plan.workspace(name),
+        checkpoint=checkpoint,
+    )
+    plan.finish(name, plan.workspace(name))
+    remove(checkpoint)
+
+
+def save_model(plan: Plan, job: Job, threads: int) -> None:
+    """Join the folds into a model folder, and keep their out-of-fold predictions."""
+    name, study = product("model", job.encoder, job.aggregator), plan.study
+    if not plan.begin(name):
+        return
+    folds: dict[str, list[Path]] = {
+        scheme: [
+            plan.workspace(product("fold", job.encoder, job.aggregator, fold))
+            for fold in plan.folds(scheme)
+        ]
+        for scheme in ("fold", "site_fold")
+    }
+    is_imported = plan.encoder(job.encoder).kind == "imported"
+    folder = plan.results.model(job.encoder, job.aggregator)
+    mil.save_model(
+        folds["fold"],
+        folder,
+        settings=plan.aggregator(job.aggregator),
+        classes=study.classes,
+        positive=study.positive,
+        encoder_name=job.encoder,
+        encoder=None if is_imported else plan.results.encoder(job.encoder),
+        tiles=plan.config.tiles,
+        mask=plan.config.mask,
+        colour_rule=COLOUR_RULE,
+    )
+    for scheme, members in folds.items():
+        rows = mil.out_of_fold(members, study.classes, study.positive) if members else []
+        write_json(
+            plan.workspace(name) / f"{scheme}.json",
+            [[r.slide_id, r.fold, r.predicted, [*map(float, r.probabilities)]] for r in rows],
+        )
+    plan.finish(name, folder, plan.workspace(name))
+
+
+def predict_slides(plan: Plan, job: Job, threads: int) -> None:
+    model = mil.load_model(plan.results.model(job.encoder, job.aggregator))
+    for slide, name in plan.remaining(job, "scores", job.encoder, job.aggregator):
+        path = plan.results.scores(job.encoder, job.aggregator, slide.slide_id)
+        if reason := plan.need(product("bag", job.encoder, slide.slide_id)).excluded:
+            remove(path)
+        else:
+            bag = read_bag(plan.results.bag(job.encoder, slide.slide_id))
+            try:
+                write_prediction(path, model.predict(bag))
+            except HemilError as error:
+                raise HemilError(f"Slide '{slide.slide_id}' ({slide.place}): {error}") from error
+        plan.finish(name, path, excluded=reason)

@@ -1,0 +1,278 @@
+"""What depends on what, and so which jobs a run needs.
+
+Snakemake cannot decide this from file times: a job handles many slides, a trained encoder outlives
+additions to the sheet, and a moved slide is the same slide. So each product gets a key, hashed from
+its settings and its inputs' content, and only products without a matching stamp get a job.
+"""
+
+import secrets
+from collections import defaultdict
+from datetime import datetime
+from functools import partial
+
+from hemil.cohort import load_study
+from hemil.cohort.review import missing_inputs
+from hemil.cohort.study import SlideRow
+from hemil.cohort.words import refuse
+from hemil.config import Config, EncoderSettings
+from hemil.config.encoders import local_source, source_key
+from hemil.errors import HemilError
+from hemil.jobs.fingerprints import fingerprint
+from hemil.jobs.listing import is_listed
+from hemil.jobs.plan import Job, Plan, product
+from hemil.jobs.scheduling import Schedule
+from hemil.jobs.stamps import Stamp
+from hemil.store import Results
+
+FILE_COLUMNS = ("path", "mask", "annotation", "features")
+LIGHT_JOB_FACTOR = 8  # Predicting or drawing a slide is far less work than embedding it.
+SUMMARIES = (
+    "splits.tsv",
+    "predictions.tsv",
+    "fold_predictions.tsv",
+    "site_predictions.tsv",
+    "metrics.tsv",
+    "site_metrics.tsv",
+    "comparisons.tsv",
+    "report.html",
+    "figures",
+)
+
+
+def make_plan(
+    config: Config, *, cores: int = 1, embed_workers: int = 1, gpu_limit: int | None = None
+) -> Plan:
+    """Check the sheets and plan every stage. The target picks the jobs that it needs."""
+    study = load_study(config, Results(config.results))
+    refuse(missing_inputs(study.slides, config))
+    run = f"{datetime.now():%Y%m%d-%H%M%S}-{secrets.token_hex(3)}"
+    plan = Plan(run, config, study, gpu_limit=gpu_limit)
+    sources = fingerprint_inputs(plan)
+    schedule = Schedule(plan)
+
+    plan_tiles(schedule, cores)
+    _plan_listing(schedule, "tiles")
+    for encoder in config.encoders:
+        if encoder.kind == "imported":
+            plan_import(schedule, encoder, cores)
+        else:
+            _plan_encoder(schedule, encoder, sources.get(encoder.name))
+            plan_embedding(schedule, encoder, embed_workers)
+    _plan_listing(schedule, "embeddings")
+    if not study.obstacles:
+        for encoder_name, aggregator_name in plan.models:
+            _plan_model(schedule, encoder_name, aggregator_name)
+            plan_predictions(schedule, encoder_name, aggregator_name, cores)
+        _plan_summaries(schedule)
+    if plan.jobs:
+        plan.jobs[schedule.start] = Job("start_run", "start")
+    return plan
+
+
+def fingerprint_inputs(plan: Plan) -> dict[str, str]:
+    """Fingerprint the slides' files into the plan; return those of encoders' own folders."""
+    files = {
+        slide.slide_id: {c: getattr(slide, c) for c in FILE_COLUMNS if getattr(slide, c)}
+        for slide in plan.study.slides
+    }
+    folders = {e.name: folder for e in plan.config.encoders if (folder := local_source(e))}
+    for name, folder in folders.items():
+        if not folder.exists():
+            raise HemilError(f"Encoder '{name}' names the folder {folder}, which is not there.")
+    paths = {path for columns in files.values() for path in columns.values()}
+    prints = fingerprint(paths | set(folders.values()), plan.results.state / "fingerprints.json")
+    copies = defaultdict(list)
+    for slide_id, columns in files.items():
+        plan.fingerprints[slide_id] = {column: prints[path] for column, path in columns.items()}
+        copies[plan.content(slide_id)].append(plan.slides[slide_id])
+    twins = [group for group in copies.values() if len({s.patient_id for s in group}) > 1]
+    if twins:
+        examples = "; ".join(" = ".join(s.slide_id for s in group[:3]) for group in twins[:3])
+        plan.study.warnings.append(
+            f"{sum(map(len, twins))} slides of different patients are copies of one another "
+            f"({examples}). A model may be tested on what it learnt: keep one of each."
+        )
+    return {name: prints[folder] for name, folder in folders.items()}
+
+
+def plan_tiles(schedule: Schedule, cores: int) -> None:
+    plan = schedule.plan
+    settings = plan.config.model_dump(mode="json", include={"tiles", "mask"})
+    stain_settings = plan.config.stains.model_dump(mode="json")
+    to_tile, to_fit = [], []
+    for slide_id, slide in plan.slides.items():
+        if slide.path is None:
+            continue
+        prints, tiles = plan.fingerprints[slide_id], product("tiles", slide_id)
+        if schedule.is_due(tiles, settings, prints["path"], prints.get("mask"), slide.mpp):
+            to_tile.append(slide_id)
+        inputs = (stain_settings, schedule.identity(tiles))
+        if schedule.is_due(product("stains", slide_id), *inputs):
+            to_fit.append(slide_id)
+    schedule.add_batches("tile_slides", "", to_tile, makes=partial(product, "tiles"), workers=cores)
+    schedule.add_batches(
+        "fit_stains",
+        "",
+        to_fit,
+        makes=partial(product, "stains"),
+        uses=lambda slide_id: [product("tiles", slide_id)],
+        workers=cores,
+    )
+
+
+def _plan_listing(schedule: Schedule, stage: str) -> None:
+    """Plan `slides.tsv`. It is written again after embedding, which can find a slide corrupt."""
+    plan = schedule.plan
+    makers = plan.receipts(
+        "tile_slides", "fit_stains", "list_slides", "embed_slides", "import_features"
+    )
+    if makers or not is_listed(plan, schedule.stamps.get):
+        schedule.add("list_slides", stage, makes=[product("listing", stage)], after=makers)
+
+
+def _still_fits(plan: Plan, stamp: Stamp) -> bool:
+    """Whether a pretrained encoder may be kept: it saw nothing that is now held out."""
+    training = [slide for slide in plan.study.slides if slide.is_training]
+    held_out = {plan.content(s.slide_id) for s in plan.study.slides if not s.is_training}
+    held_out -= {plan.content(slide.slide_id) for slide in training}
+    return (
+        set(stamp.facts["patients"]) <= {slide.patient_id for slide in training}
+        and held_out.isdisjoint(stamp.facts["contents"])
+        and len(training) <= 2 * stamp.facts["n_slides"]
+    )
+
+
+def _plan_encoder(schedule: Schedule, encoder: EncoderSettings, source_print: str | None) -> None:
+    plan, name = schedule.plan, encoder.name
+    seed = plan.config.evaluation.seed
+    is_trained = encoder.kind == "simsiam"
+    weights = product("weights" if is_trained else "encoder", name)
+    if schedule.is_due(weights, source_key(encoder), source_print, seed if is_trained else None):
+        schedule.add("fetch_encoder", name, makes=[weights], encoder=name)
+    if not is_trained:
+        return
+    trained = product("encoder", name)
+    settings = plan.config.model_dump(mode="json", include={"tiles", "mask", "stains"})
+    inputs = (encoder.model_dump(mode="json"), settings, seed, plan.keys[weights])
+    if schedule.is_due(trained, *inputs, keep=partial(_still_fits, plan)):
+        schedule.add(
+            "pretrain_encoder",
+            name,
+            makes=[trained],
+            uses=[weights, product("listing", "tiles")],
+            slide_ids=[slide.slide_id for slide in plan.study.slides if slide.is_training],
+            encoder=name,
+        )
+
+
+def plan_embedding(schedule: Schedule, encoder: EncoderSettings, workers: int) -> None:
+    plan, weights = schedule.plan, product("encoder", encoder.name)
+    bag, identity = partial(product, "bag", encoder.name), schedule.identity(weights)
+    schedule.add_batches(
+        "embed_slides",
+        f"{encoder.name}/",
+        [i for i in plan.slides if schedule.is_due(bag(i), identity, plan.keys[f"tiles/{i}"])],
+        makes=bag,
+        uses=lambda slide_id: [weights, product("tiles", slide_id)],
+        workers=workers,
+        encoder=encoder.name,
+    )
+
+
+def plan_import(schedule: Schedule, encoder: EncoderSettings, cores: int) -> None:
+    plan, bag = schedule.plan, partial(product, "bag", encoder.name)
+    schedule.add_batches(
+        "import_features",
+        f"{encoder.name}/",
+        [
+            i
+            for i in plan.slides
+            if schedule.is_due(
+                bag(i), plan.fingerprints[i]["features"], plan.keys.get(product("tiles", i))
+            )
+        ],
+        makes=bag,
+        uses=lambda slide_id: [product("tiles", slide_id)],
+        workers=cores,
+        per_job=plan.config.slides_per_job * LIGHT_JOB_FACTOR,
+        encoder=encoder.name,
+    )
+
+
+def _plan_model(schedule: Schedule, encoder: str, aggregator: str) -> None:
+    plan = schedule.plan
+    settings = plan.aggregator(aggregator).model_dump(mode="json")
+    names = {"encoder": encoder, "aggregator": aggregator}
+
+    def describe(slides: list[SlideRow]) -> list[tuple[str | None, ...]]:
+        return [
+            (plan.keys[product("bag", encoder, s.slide_id)], s.patient_id, s.label, s.site)
+            for s in slides
+        ]
+
+    folds = []
+    for fold in plan.folds("fold") + plan.folds("site_fold"):
+        train, val = plan.fold_slides(fold)
+        name = product("fold", encoder, aggregator, fold)
+        folds.append(name)
+        data = (describe(train), describe(val), plan.study.classes)
+        if schedule.is_due(name, settings, plan.config.evaluation.seed, data):
+            schedule.add(
+                "train_fold",
+                f"{encoder}/{aggregator}/{fold}",
+                makes=[name],
+                uses=[product("listing", "embeddings")],
+                slide_ids=[slide.slide_id for slide in train + val],
+                fold=fold,
+                **names,
+            )
+    model = product("model", encoder, aggregator)
+    if schedule.is_due(model, [*map(schedule.identity, folds)], plan.study.positive):
+        schedule.add("save_model", f"{encoder}/{aggregator}", makes=[model], uses=folds, **names)
+
+
+def plan_predictions(schedule: Schedule, encoder: str, aggregator: str, cores: int) -> None:
+    plan, model = schedule.plan, product("model", encoder, aggregator)
+    bag = partial(product, "bag", encoder)
+    scores = partial(product, "scores", encoder, aggregator)
+    heatmap = partial(product, "heatmap", encoder, aggregator)
+    to_predict, to_draw = [], []
+    for slide_id, slide in plan.slides.items():
+        if slide.is_training:
+            continue
+        if schedule.is_due(scores(slide_id), plan.keys[model], plan.keys[bag(slide_id)]):
+            to_predict.append(slide_id)
+        if slide.path and schedule.is_due(heatmap(slide_id), plan.keys[scores(slide_id)]):
+            to_draw.append(slide_id)
+    add = partial(
+        schedule.add_batches,
+        prefix=f"{encoder}/{aggregator}/",
+        per_job=plan.config.slides_per_job * LIGHT_JOB_FACTOR,
+        encoder=encoder,
+        aggregator=aggregator,
+    )
+    add("predict_slides", slide_ids=to_predict, makes=scores, uses=lambda i: [model, bag(i)])
+    add(
+        "draw_heatmaps",
+        slide_ids=to_draw,
+        makes=heatmap,
+        uses=lambda i: [scores(i), product("tiles", i)],
+        workers=cores,
+    )
+
+
+def _plan_summaries(schedule: Schedule) -> None:
+    """Plan the file that the tables and the report follow from, by ordinary Snakemake rules."""
+    plan = schedule.plan
+    rows = [
+        [value for column, value in vars(slide).items() if column not in (*FILE_COLUMNS, "place")]
+        for slide in plan.study.slides
+    ]
+    settings = plan.config.model_dump(mode="json", exclude={"samples", "slides_per_job", "results"})
+    summaries = [*SUMMARIES, "paper"] if plan.config.paper else SUMMARIES
+    is_whole = not plan.jobs and all((plan.results.root / name).exists() for name in summaries)
+    inputs = (dict(plan.keys), plan.fingerprints, rows, settings)
+    if schedule.is_due("ready", *inputs, keep=lambda _: is_whole):
+        plan.ready = schedule.add("gather_results", "ready", after=list(plan.jobs))
+    else:
+        plan.ready = schedule.stamps["ready"].facts["file"]

@@ -1,0 +1,64 @@
+"""What every job does around its work: logging, claiming GPUs, reporting a failure."""
+
+import logging
+import os
+import socket
+import sys
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+from hemil.errors import HemilError
+from hemil.jobs.gpus import claim_gpus, visible_gpus
+from hemil.jobs.plan import Job, Plan, load_plan
+from hemil.store import write_text
+
+logger = logging.getLogger(__name__)
+
+
+@contextmanager
+def log_to(path: str) -> Iterator[None]:
+    """Send messages to a log. Progress, warnings and a failure's cause also reach the console."""
+    file = logging.FileHandler(path, encoding="utf-8")
+    file.setFormatter(logging.Formatter("%(asctime)s %(levelname)s %(message)s"))
+    console = logging.StreamHandler()
+    console.addFilter(
+        lambda record: (
+            record.name == "hemil.progress"
+            or (record.name.startswith("hemil") and record.levelno == logging.WARNING)
+        )
+    )
+    logging.basicConfig(handlers=[file, console], format="%(message)s", force=True)
+    logging.getLogger("hemil").setLevel(logging.INFO)
+    logging.captureWarnings(True)
+    try:
+        yield
+    except Exception as error:
+        logger.exception("The job failed.")
+        cause = error if isinstance(error, HemilError) else f"{type(error).__name__}: {error}"
+        sys.exit(f"\nhemil: {cause}\nThe log is {Path(path).absolute()}\n")
+
+
+def run_job(snakemake: Any, work: Callable[[Plan, Job, int], None]) -> None:
+    """Do the planned job that a script's `snakemake` object stands for, and write its receipt."""
+    with log_to(snakemake.log[0]):
+        plan, receipt = load_plan(Path(snakemake.params.results)), snakemake.output.receipt
+        if receipt not in plan.jobs:
+            raise HemilError("A later run has taken over this study; it will do this job.")
+        shared = snakemake.params.get("shares_gpu", False)
+        count = 1 if shared else snakemake.resources.get("gpu", 0)
+        visible = visible_gpus(plan.gpu_limit) if count else []
+        with claim_gpus(visible, count, plan.results.state / "gpus", shared=shared) as gpus:
+            # CUDA reads this on first use, not when torch is imported.
+            os.environ["CUDA_VISIBLE_DEVICES"] = ",".join(gpus)
+            logger.info(f"On {socket.gethostname()}, {snakemake.threads} threads, GPUs {gpus}.")
+            work(plan, plan.jobs[receipt], snakemake.threads)
+        write_text(Path(receipt), "")
+        logger.info("Done.")
+
+
+def run_summary(snakemake: Any, work: Callable[[Plan], None]) -> None:
+    """Write one of the study-wide files."""
+    with log_to(snakemake.log[0]):
+        work(load_plan(Path(snakemake.params.results)))

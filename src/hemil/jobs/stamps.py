@@ -1,0 +1,66 @@
+"""Records of what has been made, and from what.
+
+A product (one slide's tiles, one bag, one fold's model) is up to date if its stamp carries the key
+that its settings and inputs hash to now, and its files still have the sizes they were made with.
+"""
+
+import json
+import os
+from collections.abc import Iterable
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+from hemil.jobs.fingerprints import files_under
+from hemil.store import Results, remove, write_json
+
+
+@dataclass(frozen=True)
+class Stamp:
+    key: str
+    run: str
+    """The run that made the product."""
+    sizes: dict[str, int]
+    facts: dict[str, Any] = field(default_factory=dict)
+    """What later steps need to know without opening the product."""
+
+    @property
+    def excluded(self) -> str | None:
+        """Why the slide has no such product."""
+        return self.facts.get("excluded")
+
+
+@dataclass(frozen=True)
+class Stamps:
+    """The stamps of one results folder."""
+
+    results: Results
+
+    def _path(self, product: str) -> Path:
+        return self.results.state / "stamps" / f"{product}.json"
+
+    def find(self, product: str, key: str) -> Stamp | None:
+        """Return the product's stamp, if the product is whole and was made under `key`."""
+        root = self.results.root
+        try:
+            stamp = Stamp(**json.loads(self._path(product).read_bytes()))
+            whole = stamp.key == key and all(
+                os.stat(f"{root}/{name}").st_size == size  # noqa: PTH116 (Path is 5x slower)
+                for name, size in stamp.sizes.items()
+            )
+        except (FileNotFoundError, NotADirectoryError, ValueError, TypeError):
+            return None
+        return stamp if whole else None
+
+    def forget(self, product: str) -> None:
+        """Call this before a product's files change, so that a crash leaves no false stamp."""
+        remove(self._path(product))
+
+    def record(self, product: str, key: str, run: str, paths: Iterable[Path], **facts: Any) -> None:
+        sizes = {
+            str(file.relative_to(self.results.root)): file.stat().st_size
+            for path in paths
+            if path.exists()
+            for file in files_under(path)
+        }
+        write_json(self._path(product), vars(Stamp(key, run, sizes, facts)))

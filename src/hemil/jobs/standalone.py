@@ -1,0 +1,149 @@
+"""Prediction from a model folder alone: the workflow's own jobs, run one after another."""
+
+import logging
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+import torch
+
+from hemil.api import check_colour_rule, usable_threads
+from hemil.cohort import SlideRow, Study, read_sheets
+from hemil.cohort.intake.catalogue import FEATURE_SUFFIXES, Catalogue, find_files
+from hemil.cohort.review import missing_inputs
+from hemil.cohort.sheets import group_rows
+from hemil.cohort.words import name_key, refuse
+from hemil.config import Config, EncoderSettings
+from hemil.config.slides import MAX_MPP, MIN_MPP
+from hemil.errors import HemilError
+from hemil.jobs import bags, heatmaps, models, planner, slides
+from hemil.jobs.fingerprints import fingerprint
+from hemil.jobs.listing import list_slides
+from hemil.jobs.plan import Job, Plan, product
+from hemil.jobs.scheduling import Schedule
+from hemil.jobs.start import lock_study
+from hemil.jobs.summaries import ensemble_rows, write_predictions
+from hemil.mil import Model, load_model
+from hemil.slide import SLIDE_SUFFIXES, slide_files
+from hemil.store import Results, remove
+from hemil.store.files import remove_partial_files
+
+logger = logging.getLogger(__name__)
+SHEET_SUFFIXES = (".tsv", ".csv", ".txt", ".xlsx")
+WORK = {
+    "tile_slides": slides.tile_slides,
+    "embed_slides": bags.embed_slides,
+    "import_features": bags.import_features,
+    "predict_slides": models.predict_slides,
+    "draw_heatmaps": heatmaps.draw_heatmaps,
+}
+
+
+@dataclass(frozen=True)
+class _BesideModel(Results):
+    """A results folder whose model and encoder lie elsewhere."""
+
+    folder: Path
+
+    def model(self, encoder: str, aggregator: str) -> Path:
+        return self.folder
+
+    def encoder(self, encoder: str) -> Path:
+        return self.folder / "encoder"
+
+
+def _rows(source: Path, takes_features: bool) -> Iterator[SlideRow]:
+    """Yield the slides that a sheet, a folder or a file stands for."""
+    if not source.exists():
+        raise HemilError(f"There is no {source}. Name slides, folders of slides, or sheets.")
+    if source.suffix.lower() in SHEET_SUFFIXES:
+        yield from read_sheets([source])
+        return
+    source, suffixes = source.absolute(), FEATURE_SUFFIXES if takes_features else SLIDE_SUFFIXES
+    is_folder = source.is_dir() and source.suffix.lower() != ".zarr"
+    root = source if is_folder else source.parent
+    files = find_files(source, suffixes, slide_files) if is_folder else [source]
+    if not files:
+        raise HemilError(f"{source} holds no file that ends in {', '.join(suffixes)}.")
+    catalogue = Catalogue(root, files, suffixes)
+    for file in files:
+        slide_id = catalogue.slide_id(file)
+        row = SlideRow(slide_id, slide_id, root.name, place=str(file))
+        yield replace(row, features=file) if takes_features else replace(row, path=file)
+
+
+def _study(model: Model, sources: list[Path], mpp: float | None) -> Study:
+    if mpp is not None and not MIN_MPP <= mpp <= MAX_MPP:
+        raise HemilError(f"--mpp is {mpp}; it must lie between {MIN_MPP} and {MAX_MPP}.")
+    rows = [
+        replace(row, split="unlabelled", mpp=row.mpp or mpp)
+        for source in sources
+        for row in _rows(source, takes_features=model.encoder_folder is None)
+    ]
+    repeats = [
+        f"{' and '.join(row.place for row in group)} have the same id, '{group[0].slide_id}'. "
+        "Name each once, or list them in a sheet with a `slide_id` column."
+        for group in group_rows(rows, lambda row: name_key(row.slide_id)).values()
+        if len(group) > 1
+    ]
+    refuse(repeats, "the slides")
+    rows.sort(key=lambda row: row.slide_id)
+    return Study(rows, model.classes, model.positive, len(model.folds))
+
+
+def _plan(model: Model, folder: Path, study: Study, out: Path) -> Plan:
+    # Jobs ask of this entry only its name, and whether it reads slides.
+    kind = "imagenet" if model.encoder_folder else "imported"
+    encoder = EncoderSettings.model_validate({"name": model.encoder_name, "kind": kind})
+    config = Config(
+        tiles=model.tiles,
+        mask=model.mask,
+        encoders=[encoder],
+        aggregators=[model.settings],
+        slides_per_job=len(study.slides),
+        results=out,
+    )
+    refuse(missing_inputs(study.slides, config))
+    plan = Plan("predict", config, study)
+    plan.results = _BesideModel(out, folder)
+    planner.fingerprint_inputs(plan)
+    parts = {
+        product("model", *plan.models[0]): folder,
+        product("encoder", encoder.name): model.encoder_folder or folder,
+    }
+    prints = fingerprint(parts.values(), plan.results.state / "model-fingerprints.json")
+    plan.keys.update({name: prints[path] for name, path in parts.items()})
+    schedule = Schedule(plan)
+    planner.plan_tiles(schedule, 1)
+    (planner.plan_embedding if model.encoder_folder else planner.plan_import)(schedule, encoder, 1)
+    planner.plan_predictions(schedule, *plan.models[0], 1)
+    return plan
+
+
+def predict_to_folder(
+    folder: Path, sources: list[Path], out: Path, mpp: float | None, threads: int | None
+) -> int:
+    """Write predictions and heatmaps under `out`, going on from what is there; count them."""
+    if (Results(out).state / "plan.json").exists():
+        raise HemilError(f"{out} holds a study's results, which would be lost. Give another --out.")
+    threads = usable_threads(threads)
+    torch.set_num_threads(threads)
+    model = load_model(folder)
+    check_colour_rule(model)
+    study = _study(model, sources, mpp)
+    with lock_study(Results(out)):
+        plan = _plan(model, folder, study, out)
+        table = out / "predictions.tsv"
+        remove(table)
+        remove_partial_files(out)
+        for job in plan.jobs.values():
+            if job.rule in WORK:
+                WORK[job.rule](plan, job, threads)
+        list_slides(plan, Job("list_slides", ""), threads)
+        rows = list(ensemble_rows(plan, plan.models[0]))
+        write_predictions(plan, "predictions", rows)
+    n_flagged = sum(bool(row["flags"]) for _, row in rows)
+    logger.info(
+        f"Predicted {len(rows)} of {len(study.slides)} slides, {n_flagged} flagged: {table}"
+    )
+    return len(rows)

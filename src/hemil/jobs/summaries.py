@@ -1,0 +1,88 @@
+"""Jobs that gather all slides and models into tables of predictions."""
+
+from collections.abc import Iterable, Iterator
+from functools import partial
+from pathlib import Path
+
+from hemil.jobs.plan import Job, Plan, product
+from hemil.mil.calibration import call
+from hemil.store import read_json, read_prediction, remove, write_table, write_text
+
+COLUMNS = (
+    *("encoder", "aggregator", "cohort", "slide_id", "patient_id"),
+    *("split", "label", "predicted"),
+)
+LAST_COLUMN = {"predictions": "flags", "fold_predictions": "fold", "site_predictions": "fold"}
+Model = tuple[str, str]
+Cells = dict[str, object]
+
+
+def gather_results(plan: Plan, job: Job, threads: int) -> None:
+    """Drop the heatmaps of slides that have become training slides, and declare results ready."""
+    results = plan.results
+    for model in plan.models:
+        for scores in results.scores(*model, "any").parent.glob("*.npz"):
+            slide = plan.slides.get(scores.stem)
+            if slide and slide.is_training:
+                remove(results.heatmap(*model, slide.slide_id))
+                remove(results.heatmap(*model, slide.slide_id, ".geojson"))
+                remove(scores)
+    write_text(Path(plan.ready), "")
+    plan.finish("ready", Path(plan.ready), file=plan.ready)
+
+
+def _row(
+    plan: Plan, model: Model, slide_id: str, split: object, predicted: str, p: Iterable[float]
+) -> Cells:
+    slide = plan.slides[slide_id]
+    cells = (*model, slide.cohort, slide_id, slide.patient_id, split, slide.label, predicted, *p)
+    return dict(zip(_columns(plan), cells, strict=True))
+
+
+def _columns(plan: Plan) -> list[str]:
+    return [*COLUMNS, *(f"p_{name}" for name in plan.study.classes)]
+
+
+def _out_of_fold_rows(plan: Plan, model: Model) -> Iterator[tuple[str, Cells]]:
+    folder = plan.workspace(product("model", *model))
+    for slide_id, fold, predicted, p in read_json(folder / "fold.json"):
+        row = _row(plan, model, slide_id, "val", predicted, p) | {"fold": fold}
+        yield "predictions", row
+        yield "fold_predictions", row
+    for slide_id, fold, predicted, p in read_json(folder / "site_fold.json"):
+        row = _row(plan, model, slide_id, "val-sites", predicted, p) | {"fold": fold}
+        yield "site_predictions", row
+
+
+def ensemble_rows(plan: Plan, model: Model) -> Iterator[tuple[str, Cells]]:
+    """Yield the rows of test and unlabelled slides, each with the table that it belongs in."""
+    saved = read_json(plan.results.model(*model) / "model.json")
+    for slide_id, slide in plan.slides.items():
+        if slide.is_training or plan.need(product("scores", *model, slide_id)).excluded:
+            continue
+        verdict = read_prediction(plan.results.scores(*model, slide_id))
+        row = partial(_row, plan, model, slide_id, slide.split)
+        flags = {"flags": "; ".join(verdict.flags)}
+        yield "predictions", row(verdict.predicted, verdict.probabilities.tolist()) | flags
+        if slide.split == "test":
+            for fold, p in enumerate(verdict.fold_probabilities):
+                predicted = call(p, verdict.classes, saved["positive"], saved["threshold"])
+                yield "fold_predictions", row(predicted, p.tolist()) | {"fold": fold}
+
+
+def write_predictions(plan: Plan, table: str, rows: Iterable[tuple[str, Cells]]) -> None:
+    """Write the rows that belong in `table`."""
+    write_table(
+        plan.results.root / f"{table}.tsv",
+        [*_columns(plan), LAST_COLUMN[table]],
+        (row for belongs_in, row in rows if belongs_in == table),
+    )
+
+
+def collect_predictions(plan: Plan) -> None:
+    rows: list[tuple[str, Cells]] = []
+    for model in plan.models:
+        found = [*_out_of_fold_rows(plan, model), *ensemble_rows(plan, model)]
+        rows += sorted(found, key=lambda pair: str(pair[1]["slide_id"]))
+    for table in LAST_COLUMN:
+        write_predictions(plan, table, rows)

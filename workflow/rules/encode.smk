@@ -1,0 +1,93 @@
+rule fetch_encoder:
+    """Fetch an encoder's weights. No other rule uses the network."""
+    input:
+        needs("fetch_encoder"),
+    output:
+        receipt=receipt("fetch_encoder"),
+    log:
+        log_file("fetch_encoder"),
+    localrule: True
+    conda:
+        "../../envs/hemil.yaml"
+    threads: 1
+    resources:
+        mem_mb=memory("fetch_encoder"),
+        runtime=minutes("fetch_encoder"),
+    params:
+        results=RESULTS,
+    message:
+        "fetch_encoder {wildcards.name}"
+    script:
+        "../scripts/fetch_encoder.py"
+
+
+rule pretrain_encoder:
+    """Train SimSiam on the training slides' tiles, across all granted GPUs."""
+    input:
+        needs("pretrain_encoder"),
+    output:
+        receipt=receipt("pretrain_encoder"),
+    log:
+        log_file("pretrain_encoder"),
+    conda:
+        "../../envs/hemil.yaml"
+    threads: threads_here(1, on_cluster=8)
+    resources:
+        mem_mb=memory("pretrain_encoder"),
+        runtime=minutes("pretrain_encoder"),
+        gpu=ALL_GPUS,
+    params:
+        results=RESULTS,
+        slides=slides("pretrain_encoder"),
+    message:
+        "pretrain_encoder {wildcards.name}: {params.slides}"
+    script:
+        "../scripts/pretrain_encoder.py"
+
+
+rule embed_slides:
+    """Turn each slide's tiles into a Zarr bag. On one machine, two jobs share a GPU."""
+    input:
+        needs("embed_slides"),
+    output:
+        receipt=receipt("embed_slides"),
+    log:
+        log_file("embed_slides"),
+    conda:
+        "../../envs/hemil.yaml"
+    threads: threads_here(EMBED_WORKERS, on_cluster=8)
+    resources:
+        mem_mb=memory("embed_slides"),
+        runtime=minutes("embed_slides"),
+        gpu=0 if GPUS else ONE_GPU,
+    params:
+        results=RESULTS,
+        slides=slides("embed_slides"),
+        shares_gpu=True,
+    message:
+        "embed_slides {wildcards.name}: {params.slides}"
+    script:
+        "../scripts/embed_slides.py"
+
+
+rule import_features:
+    """Turn feature files made elsewhere into Zarr bags."""
+    input:
+        needs("import_features"),
+    output:
+        receipt=receipt("import_features"),
+    log:
+        log_file("import_features"),
+    conda:
+        "../../envs/hemil.yaml"
+    threads: 1
+    resources:
+        mem_mb=memory("import_features"),
+        runtime=minutes("import_features"),
+    params:
+        results=RESULTS,
+        slides=slides("import_features"),
+    message:
+        "import_features {wildcards.name}: {params.slides}"
+    script:
+        "../scripts/import_features.py"

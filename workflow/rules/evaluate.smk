@@ -1,0 +1,68 @@
+rule gather_results:
+    """Mark all models, tile scores and heatmaps as up to date."""
+    input:
+        needs("gather_results"),
+    output:
+        receipt=receipt("gather_results"),
+    log:
+        log_file("gather_results"),
+    localrule: True
+    conda:
+        "../../envs/hemil.yaml"
+    threads: 1
+    resources:
+        mem_mb=1000,
+        runtime=10,
+    params:
+        results=RESULTS,
+    message:
+        "gather_results"
+    script:
+        "../scripts/gather_results.py"
+
+
+rule collect_predictions:
+    """Gather all models' predictions into tables."""
+    input:
+        ready=ready,
+    output:
+        predictions=f"{RESULTS}/predictions.tsv",
+        fold_predictions=f"{RESULTS}/fold_predictions.tsv",
+        site_predictions=f"{RESULTS}/site_predictions.tsv",
+    log:
+        "logs/collect_predictions.log",
+    conda:
+        "../../envs/hemil.yaml"
+    threads: 1
+    resources:
+        mem_mb=doubling(SUMMARY_MB),
+        runtime=doubling(SUMMARY_MINUTES),
+    params:
+        results=RESULTS,
+    script:
+        "../scripts/collect_predictions.py"
+
+
+rule evaluate_models:
+    """Compute metrics with intervals, and compare the models."""
+    input:
+        ready=ready,
+        predictions=f"{RESULTS}/predictions.tsv",
+        fold_predictions=f"{RESULTS}/fold_predictions.tsv",
+        site_predictions=f"{RESULTS}/site_predictions.tsv",
+    output:
+        metrics=f"{RESULTS}/metrics.tsv",
+        site_metrics=f"{RESULTS}/site_metrics.tsv",
+        comparisons=f"{RESULTS}/comparisons.tsv",
+    log:
+        "logs/evaluate_models.log",
+    conda:
+        "../../envs/hemil.yaml"
+    threads: 1
+    resources:
+        mem_mb=doubling(SUMMARY_MB),
+        runtime=doubling(SUMMARY_MINUTES),
+    params:
+        results=RESULTS,
+    script:
+        "../scripts/evaluate_models.py"

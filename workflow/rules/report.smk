@@ -1,0 +1,70 @@
+rule draw_heatmaps:
+    """Draw each slide's heatmap and export its tiles for QuPath."""
+    input:
+        needs("draw_heatmaps"),
+    output:
+        receipt=receipt("draw_heatmaps"),
+    log:
+        log_file("draw_heatmaps"),
+    conda:
+        "../../envs/hemil.yaml"
+    threads: 1
+    resources:
+        mem_mb=memory("draw_heatmaps"),
+        runtime=minutes("draw_heatmaps"),
+    params:
+        results=RESULTS,
+        slides=slides("draw_heatmaps"),
+    message:
+        "draw_heatmaps {wildcards.name}: {params.slides}"
+    script:
+        "../scripts/draw_heatmaps.py"
+
+
+rule write_report:
+    """Write the one-file report and its figures."""
+    input:
+        ready=ready,
+        metrics=f"{RESULTS}/metrics.tsv",
+        site_metrics=f"{RESULTS}/site_metrics.tsv",
+        comparisons=f"{RESULTS}/comparisons.tsv",
+    output:
+        html=report(f"{RESULTS}/report.html", caption="../report/report.rst", category="Report"),
+        figures=report(
+            directory(f"{RESULTS}/figures"), patterns=["{name}.svg"], category="Figures"
+        ),
+    log:
+        "logs/write_report.log",
+    conda:
+        "../../envs/hemil.yaml"
+    threads: 1
+    resources:
+        mem_mb=doubling(SUMMARY_MB),
+        runtime=doubling(SUMMARY_MINUTES),
+    params:
+        results=RESULTS,
+    script:
+        "../scripts/write_report.py"
+
+
+rule write_paper:
+    """Write the paper's tables and figures."""
+    input:
+        ready=ready,
+        metrics=f"{RESULTS}/metrics.tsv",
+        site_metrics=f"{RESULTS}/site_metrics.tsv",
+        comparisons=f"{RESULTS}/comparisons.tsv",
+    output:
+        folder=directory(f"{RESULTS}/paper"),
+    log:
+        "logs/write_paper.log",
+    conda:
+        "../../envs/hemil.yaml"
+    threads: 1
+    resources:
+        mem_mb=doubling(SUMMARY_MB),
+        runtime=doubling(SUMMARY_MINUTES),
+    params:
+        results=RESULTS,
+    script:
+        "../scripts/write_paper.py"

@@ -1,0 +1,19 @@
+rule start_run:
+    """Save the plan that all jobs read, the splits and the provenance."""
+    output:
+        receipt=PLAN.receipt("start_run", "start"),
+    log:
+        f"logs/{PLAN.run}/start_run.log",
+    localrule: True
+    conda:
+        "../../envs/hemil.yaml"
+    threads: 1
+    resources:
+        mem_mb=1000,
+        runtime=10,
+    params:
+        plan=PLAN,
+    message:
+        "start_run"
+    script:
+        "../scripts/start_run.py"
