@@ -113,6 +113,8 @@ def _predict(made, skill, lesion, excluded, flagged):
         if encoder.kind == "simsiam":
             history = [{"epoch": e, "loss": 1 / e - 1, "spread": 0.02} for e in (1, 2, 3)]
             write_table(results.encoder(encoder.name) / "history.tsv", list(history[0]), history)
+            seen = {"pretraining": {"n_tiles": 4321, "slide_ids": ["s000", "s001"]}}
+            write_json(results.encoder(encoder.name) / "encoder.json", seen | {"layers": [2, 3]})
         if encoder.kind == "imported":
             write_bag(results.bag(encoder.name, study.slides[0].slide_id), Bag(np.ones((2, 3))))
         for aggregator in config.aggregators:
@@ -151,7 +153,7 @@ def _save_model(made, model, aggregator, rng):
         (fold, epoch, 0.7 / epoch, 0.4 + 0.3 / epoch + 0.03 * rng.random(), 1 - 0.4 / epoch, last)
         for fold in range(study.n_folds)
         for epoch in range(1, 7)
-        for last in [epoch == 6]
+        for last in [int(epoch == 6)]
     ]
     write_table(
         folder / "history.tsv", HISTORY, [dict(zip(HISTORY, r, strict=True)) for r in history]

@@ -172,11 +172,12 @@ def test_methods_follow_the_settings(tmp_path):
 
     for phrase in (
         "12 slides of 12 patients",
-        "(seed 5), with 2 patients held out as test and 10 for training, in 3 stratified folds",
+        "2 patients formed the test split",
+        "training used 10 patients, in 3 stratified folds (seed 5)",
         "Otsu",
         "64 pixels at 1 µm",
-        "random weights",
-        "7 epochs",
+        "random weights, pooled at layers 2 and 3",
+        "7 epochs on 4,321 tiles of 2 training slides",
         "their eosin",
         "itself alone; mean gates; sum pooling",
         "learning rate 0.0002",

@@ -1,13 +1,16 @@
 from dataclasses import replace
 
+import numpy as np
 import pytest
 from made_up_study import make_study, rows_of
 
+from hemil.evaluate import evaluate_study
 from hemil.report.findings import Findings
 from hemil.report.worries import find_worries
 from hemil.slide import read_record
 from hemil.slide.records import write_record
-from hemil.store import read_table, remove
+from hemil.slide.stains import StainFit, fit_stains, write_stains
+from hemil.store import read_table, remove, write_json
 
 
 def worries_of(made):
@@ -84,7 +87,7 @@ def test_patients_are_counted_and_not_their_slides(tmp_path):
 
     text = worries_of(make_study(tmp_path, rows))["Few patients"].text
 
-    assert "10 with normal and 10 with tumor" in text
+    assert "Test (normal 10 and tumor 10)" in text
 
 
 def test_exclusions_flags_and_bags_with_no_coordinates_are_counted(tmp_path):
@@ -97,11 +100,29 @@ def test_exclusions_flags_and_bags_with_no_coordinates_are_counted(tmp_path):
     assert "1 of 148 in imported" in worries["Features without tile positions"].text
 
 
-def test_a_stain_fallback_is_a_worry(tmp_path):
+def test_stain_fallbacks_and_notes_from_tiling_name_their_slides(tmp_path):
     made = make_study(tmp_path, rows_of(10, n_test=0), slides=True)
     path = made.results.record("s004")
-    write_record(path, replace(read_record(path), notes=["Standard stain colours are used."]))
+    write_record(path, replace(read_record(path), notes=["Much pen."]))
+    glass = fit_stains(np.full((5000, 3), 243, np.uint8))
+    write_stains(made.results.stains("s005"), glass, "vahadane")
+    write_stains(made.results.stains("s006"), StainFit(glass.stains), "vahadane")
 
-    worry = worries_of(made)["1 slide with a note on stain or tissue"]
+    worries = worries_of(made)
 
-    assert worry.slides == {"s004": "Standard stain colours are used."}
+    assert worries["1 slide with a note from tiling"].slides == {"s004": "Much pen."}
+    assert worries["The stain fit failed on 1 slide"].slides == {"s005": glass.fallback}
+
+
+def test_heatmaps_that_miss_the_outlines_are_a_worry(tmp_path):
+    rows = rows_of(16, n_test=8)
+    rows = [row | {"annotation": "lesion.geojson" * (row["label"] == "tumor")} for row in rows]
+    made = make_study(tmp_path, rows, slides=True)
+    title = "Heatmap peaks miss most outlined lesions"
+    assert title not in worries_of(made)
+
+    corner = {"type": "Polygon", "coordinates": [[[0, 0], [60, 0], [60, 60], [0, 0]]]}
+    write_json(tmp_path / "lesion.geojson", [{"type": "Feature", "geometry": corner}])
+    evaluate_study(*made)
+
+    assert "lesion FROC 0.000" in worries_of(made)[title].text

@@ -148,6 +148,12 @@ class Findings:
         """The scopes that a reader will quote: the tests and the headline."""
         return [s for s in self.scopes if s.split == "test" or s == self.headline]
 
+    @property
+    def is_demo(self) -> bool:
+        """Whether the slides are the drawn ones, which the demo keeps among its results."""
+        root = self.results.root
+        return root.name == "demo" and all(s.is_relative_to(root) for s in self.config.samples)
+
     def split_name(self, split: str) -> str:
         validation = "Cross-validation" if self.study.n_folds > 1 else "Validation"
         return {"test": "Test", "val": validation, "val-sites": "Sites held out"}[split]
@@ -163,6 +169,13 @@ class Findings:
         """What tiling found, for the rows that have a slide."""
         paths = {s.slide_id: self.results.record(s.slide_id) for s in self.study.slides if s.path}
         return {slide_id: read_record(path) for slide_id, path in paths.items() if path.exists()}
+
+    @cached_property
+    def stain_fallbacks(self) -> dict[str, str]:
+        """Why each slide that was given standard stain colours has none of its own."""
+        paths = {s.slide_id: self.results.stains(s.slide_id) for s in self.used if s.path}
+        fits = {slide_id: read_json(path) for slide_id, path in paths.items() if path.exists()}
+        return {slide_id: fit["fallback"] for slide_id, fit in fits.items() if fit["fallback"]}
 
     def n_unplaced(self, encoder: str) -> int:
         """Count an encoder's bags that have no coordinates, without reading their features."""

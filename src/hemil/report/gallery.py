@@ -15,7 +15,7 @@ MOST_SLIDES = 1000
 MOST_BYTES = 14_000_000
 ODD_RATIO = 4
 """A slide with this many times fewer or more tiles than the median is odd."""
-EDGE = "#00594c"
+EDGE = "#008a5c"
 
 
 @dataclass(frozen=True)
@@ -28,7 +28,7 @@ class Thumbnail:
 
 def gallery(findings: Findings) -> list[Thumbnail]:
     """Return as many masks as fit: excluded slides, noted ones, then by how odd their size is."""
-    results = findings.results
+    results, fallbacks = findings.results, findings.stain_fallbacks
     records = {
         slide_id: record
         for slide_id, record in findings.records.items()
@@ -41,7 +41,7 @@ def gallery(findings: Findings) -> list[Thumbnail]:
     def oddness(slide_id: str) -> tuple[bool, bool, float]:
         record = records[slide_id]
         size = abs(np.log(max(record.n_tiles, 1) / median))
-        return slide_id in findings.excluded, bool(record.notes), size
+        return slide_id in findings.excluded, bool(record.notes) or slide_id in fallbacks, size
 
     thumbnails, n_bytes = [], 0
     for slide_id in sorted(records, key=oddness, reverse=True)[:MOST_SLIDES]:
@@ -49,7 +49,7 @@ def gallery(findings: Findings) -> list[Thumbnail]:
         picture = jpeg_url(_outlined(findings, slide_id, record), quality=70)
         if (n_bytes := n_bytes + len(picture)) > MOST_BYTES:
             break
-        remarks = [*record.notes]
+        remarks = [*record.notes, *(["Stain fit failed"] if slide_id in fallbacks else [])]
         if slide_id in findings.excluded:
             remarks.insert(0, "Excluded")
         elif not 1 / ODD_RATIO < record.n_tiles / median < ODD_RATIO:
@@ -71,6 +71,6 @@ def _outlined(findings: Findings, slide_id: str, record: SlideRecord) -> Image.I
     with Image.open(findings.results.mask(slide_id)) as mask:
         tissue = frame.cut(mask.convert("L").point(lambda value: 255 * bool(value)), *whole)
     tissue = tissue.point(lambda value: 255 * (value > 64))
-    edge = ImageChops.subtract(tissue.filter(ImageFilter.MaxFilter(3)), tissue)
+    edge = ImageChops.subtract(tissue.filter(ImageFilter.MaxFilter(5)), tissue)
     picture.paste(EDGE, mask=edge)
     return picture

@@ -11,7 +11,7 @@ from PIL import Image
 from hemil.errors import HemilError
 from hemil.report.frame import Frame
 from hemil.report.layers import ATTENTION, EVIDENCE, evidence_for, relative_attention, shown_class
-from hemil.report.legend import FAINT, colour_bars, letter, scale_bar
+from hemil.report.legend import ALARM, FAINT, colour_bars, letter, scale_bar
 from hemil.report.qupath import write_geojson
 from hemil.store import Prediction, atomic
 
@@ -103,5 +103,10 @@ def _add_legend(
     probability = prediction.probabilities[prediction.classes.index(name)]
     verdict = f"predicted {prediction.predicted}; probability of {name} {probability:.2f}"
     letter(picture, (x, y + 84), f"{slide_id}: {verdict}", room, size_px=22)
-    notes = ["For research use only", "The scale bar is for the large panel", *prediction.flags]
-    letter(picture, (x, y + 118), "  ·  ".join(notes), room, size_px=16, colour=FAINT)
+    if prediction.flags:
+        warning = f"Flagged: {'; '.join(prediction.flags)}"
+        letter(
+            picture, (x + room, y + 118), warning, room - 500, size_px=16, colour=ALARM, anchor="ra"
+        )
+    notes = "For research use only. The scale bar is for the large panel."
+    letter(picture, (x, y + 118), notes, room, size_px=16, colour=FAINT)

@@ -10,7 +10,7 @@ from PIL import Image, ImageDraw, ImageFont
 
 from hemil.report.layers import ATTENTION, EVIDENCE
 
-INK, FAINT = "#1c2430", "#5b6675"
+INK, FAINT, ALARM = "#1c2430", "#5b6675", "#b3261e"
 KEY_PX = 70
 """The height of a colour bar with its lettering."""
 

@@ -4,9 +4,10 @@ import yaml
 
 from hemil.cohort.words import counted
 from hemil.config import AggregatorSettings, EncoderSettings
-from hemil.config.encoders import source_key
+from hemil.config.encoders import local_source
 from hemil.report.findings import Findings, n_patients
 from hemil.report.words import listed
+from hemil.store import read_json
 
 AGGREGATORS = {
     "gat": "a graph attention network",
@@ -47,7 +48,7 @@ def methods(findings: Findings) -> str:
 
 
 def settings_text(findings: Findings) -> str:
-    """Return the config as YAML, with the keys that apply and no folder of the author's."""
+    """Return the config as YAML, with its defaults filled in."""
     config = findings.config
     values = config.model_dump(mode="json", exclude={"results", "paper", "slides_per_job"})
     values["samples"] = [sheet.name for sheet in config.samples]
@@ -71,15 +72,19 @@ def _splits(findings: Findings) -> str:
     study, settings = findings.study, findings.config.evaluation
     n_training = n_patients(slide for slide in findings.used if slide.is_training)
     n_test = n_patients(findings.pooled("test"))
-    test = f"{counted(n_test, 'patient')} held out as test" if n_test else "no test split"
+    test = (
+        f"{counted(n_test, 'patient')} formed the test split"
+        if n_test
+        else "there was no test split"
+    )
     validation = (
         f"in {study.n_folds} stratified folds"
         if study.n_folds > 1
         else "of whom the sheet set some aside for validation"
     )
     return (
-        f"They were split by {settings.group_by} (seed {settings.seed}), with {test} and "
-        f"{n_training:,} for training, {validation}."
+        f"Keeping each {settings.group_by}'s slides together, {test}, and training used "
+        f"{counted(n_training, 'patient')}, {validation} (seed {settings.seed})."
     )
 
 
@@ -93,27 +98,33 @@ def _tiles(findings: Findings) -> str:
     )
 
 
-def _network(encoder: EncoderSettings) -> str:
-    if layers := source_key(encoder).get("layers"):
+def _network(encoder: EncoderSettings, layers: list[int]) -> str:
+    if layers:
         weights = "ImageNet" if encoder.source == "imagenet" else "random"
         pooled = f"layer{'s' * (len(layers) > 1)} {listed(map(str, layers))}"
         return f"a ResNet50 with {weights} weights, pooled at {pooled}"
-    return f"the pretrained model {encoder.recipe or encoder.source}"
+    folder = local_source(encoder)
+    return f"the pretrained model {encoder.recipe or (folder.name if folder else encoder.source)}"
 
 
 def _encoder(findings: Findings, encoder: EncoderSettings) -> str:
     if encoder.kind == "imported":
         return "Tile features were imported from files made elsewhere."
+    # An encoder outlives small changes to the training set, so its own record is what counts.
+    saved = read_json(findings.results.encoder(encoder.name) / "encoder.json")
+    network = _network(encoder, saved["layers"])
     if encoder.kind != "simsiam":
-        return f"Tiles were embedded by {_network(encoder)}, which was not trained further."
+        return f"Tiles were embedded by {network}, with no further training."
     views = "turned grey"
     if encoder.stains:
         stains = " or ".join(STAINS[stain] for stain in encoder.stains)
         views = f"reduced to their {stains} ({findings.config.stains.method.title()}'s method)"
+    seen = saved["pretraining"]
     return (
-        f"Tiles were embedded by {_network(encoder)}, trained further without labels by SimSiam "
-        f"for {counted(encoder.epochs, 'epoch')} on up to {encoder.pool_tiles:,} tiles of training "
-        f"slides, in batches of {encoder.batch_size}, with some views {views}."
+        f"Tiles were embedded by {network}, trained further without labels by SimSiam "
+        f"({encoder.variant} variant) for {counted(encoder.epochs, 'epoch')} on "
+        f"{seen['n_tiles']:,} tiles of {counted(len(seen['slide_ids']), 'training slide')}, "
+        f"with some views {views}."
     )
 
 

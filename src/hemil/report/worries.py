@@ -9,6 +9,7 @@ from hemil.report.findings import Findings, Scope, n_patients
 from hemil.report.words import listed
 
 CHANCE = 0.5
+POOR_FROC = 0.5
 VERY_FEW_PATIENTS = 10
 FEW_PATIENTS = 25
 """With fewer in a class, one patient moves that class's recall by over four points."""
@@ -38,9 +39,11 @@ def find_worries(findings: Findings) -> list[Worry]:
         _missed_classes,
         _few_patients,
         _sheet_warnings,
+        _missed_lesions,
         _exclusions,
         _no_coordinates,
         _flags,
+        _stain_fallbacks,
         _slide_notes,
     )
     worries = [worry for check in checks for worry in check(findings)]
@@ -137,9 +140,9 @@ def _few_patients(findings: Findings) -> Iterator[Worry]:
             name: n_patients(verdict for verdict in verdicts if verdict.label == name)
             for name in findings.study.classes
         }
-        small = [f"{n} with {name}" for name, n in sizes.items() if n < FEW_PATIENTS]
+        small = [f"{name} {n}" for name, n in sizes.items() if n < FEW_PATIENTS]
         if small and findings.auc(scope):
-            few.append(f"{findings.name(scope)} has {listed(small, 5)}.")
+            few.append(f"{findings.name(scope)} ({listed(small, 5)}).")
             grave |= scope == findings.headline and min(sizes.values()) < VERY_FEW_PATIENTS
     if few:
         advice = f"With under {FEW_PATIENTS} patients in a class, a few of them change the result."
@@ -152,6 +155,19 @@ def _sheet_warnings(findings: Findings) -> Iterator[Worry]:
             yield Worry("Patients are not given", warning)
         elif not warning.startswith((CONFOUNDED, *SAID_HERE)):
             yield Worry("From the sheets", warning)
+
+
+def _missed_lesions(findings: Findings) -> Iterator[Worry]:
+    poor = [
+        f"{findings.name(scope)}, lesion FROC {froc}"
+        for scope in findings.scopes
+        if (froc := findings.metrics(scope, "lesion").get("froc")) and froc.value < POOR_FROC
+    ]
+    if poor:
+        yield Worry(
+            "Heatmap peaks miss most outlined lesions",
+            f"{'; '.join(poor)}. Do not rely on the hottest tile to find a lesion.",
+        )
 
 
 def _exclusions(findings: Findings) -> Iterator[Worry]:
@@ -192,6 +208,16 @@ def _flags(findings: Findings) -> Iterator[Worry]:
         )
 
 
+def _stain_fallbacks(findings: Findings) -> Iterator[Worry]:
+    if fallbacks := findings.stain_fallbacks:
+        yield Worry(
+            f"The stain fit failed on {counted(len(fallbacks), 'slide')}",
+            "Standard colours stand in for their own. Check that they are H&E and not faded.",
+            slides=fallbacks,
+            source="stains/",
+        )
+
+
 def _slide_notes(findings: Findings) -> Iterator[Worry]:
     noted = {
         slide_id: "; ".join(record.notes)
@@ -200,9 +226,8 @@ def _slide_notes(findings: Findings) -> Iterator[Worry]:
     }
     if noted:
         yield Worry(
-            f"{counted(len(noted), 'slide')} with a note on stain or tissue",
-            "Tiling met something unusual, such as a stain fit that fell back on standard "
-            "colours. They were used, and come early under Tissue masks.",
+            f"{counted(len(noted), 'slide')} with a note from tiling",
+            "They were used, and come early under Tissue masks.",
             slides=noted,
             source="records/",
         )

@@ -15,7 +15,9 @@ def _panels(titles: list[str]) -> tuple[Figure, list[Axes]]:
     panels = list(figure.subplots(1, len(titles)))
     for axes, title in zip(panels, titles, strict=True):
         axes.set(title=title, xlabel="Epoch")
-        axes.xaxis.set_major_locator(MaxNLocator(integer=True, min_n_ticks=1))
+        axes.xaxis.set_major_locator(
+            MaxNLocator(6, integer=True, min_n_ticks=1, steps=[1, 2, 5, 10])
+        )
     return figure, panels
 
 
@@ -32,11 +34,12 @@ def training(history: list[Row]) -> Figure:
     }
     figure, panels = _panels(list(columns.values()))
     folds = {fold: list(rows) for fold, rows in groupby(history, lambda row: row["fold"])}
-    kept = [row for row in history if row["chosen"].lower() in ("1", "true", "yes")]
+    kept = [row for row in history if row["chosen"] == "1"]
     for axes, column in zip(panels, columns, strict=True):
         for fold, rows in folds.items():
             axes.plot(*_points(rows, column), linewidth=1.2, label=f"Fold {fold}")
         axes.scatter(*_points(kept, column), color=INK, s=16, zorder=3, label="Epoch kept")
+    panels[2].set_ylim(min(0.5, panels[2].get_ylim()[0]), 1.02)
     handles = panels[0].get_legend_handles_labels()
     figure.legend(*handles, loc="outside right center", ncols=1 + len(folds) // 11)
     return figure

@@ -16,6 +16,8 @@ from hemil.slide import read_outlines, read_record
 from hemil.store import Results, read_prediction
 
 N_OPEN_SLIDES = 8
+DECIMALS = 8
+"""Enough to keep the order of tiles whose scores are all but equal."""
 VEIL = (20, 28, 40, 150)
 
 
@@ -112,6 +114,6 @@ class Catalogue:
             "step": prediction.step,
             "classes": prediction.classes,
             "shown": shown_class(prediction, self._study.positive),
-            "evidence": prediction.evidence.T.astype(float).round(4).tolist(),
-            "attention": relative_attention(prediction).astype(float).round(4).tolist(),
+            "evidence": prediction.evidence.T.astype(float).round(DECIMALS).tolist(),
+            "attention": relative_attention(prediction).astype(float).round(DECIMALS).tolist(),
         }

@@ -40,26 +40,29 @@ async function openSlide(slide) {
   stage.close();
   showVerdict(slide);
   showLayers();
-  const [about, scores] = await Promise.all([getJson(slide.route), getScores(slide)]);
+  const about = await getJson(slide.route);
   if (open !== mine) return;
-  Object.assign(open, { about, scores });
+  open.about = about;
   stage.open(about, slide.route);
   showVerdict(slide);
   showLayers();
-  await showMask();
+  await Promise.all([showMask(), loadScores()]);
 }
 
-const getScores = (slide) => study.models.length && getJson(`${slide.route}/scores/${$("model").value}`);
+async function loadScores() {
+  const [mine, model] = [open, $("model").value];
+  const scores = model && (await getJson(`${list.current.route}/scores/${model}`));
+  if (open !== mine || model !== $("model").value) return;
+  Object.assign(open, { scores, rank: -1 });
+  showLayers();
+}
 
 /** Show another model at the same place and zoom, so that models can be compared. */
 async function changeModel() {
-  const [mine, model] = [open, $("model").value];
-  const [scores] = await Promise.all([getScores(list.current), loadVerdicts()]);
-  if (model !== $("model").value) return;
-  if (open !== mine || !open.about) return openSlide(list.current);
-  open.scores = scores;
-  showVerdict(list.current);
-  chooseLayer(wanted, open.name);
+  open.scores = null;
+  stage.show({ focus: -1 });
+  showLayers();
+  await Promise.all([loadScores(), loadVerdicts().then(() => showVerdict(list.current))]);
 }
 
 function showVerdict(slide) {
