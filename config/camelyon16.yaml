@@ -16,14 +16,13 @@ encoders:
   - &simsiam
     name: simsiam
     kind: simsiam
+    variant: paper
     stains: [h, e]
-    layers: [3]
-    batch_size: 256
     epochs: 20
     pool_tiles: 100000
   - {<<: *simsiam, name: simsiam-h, stains: [h]}
   - {<<: *simsiam, name: simsiam-grey, stains: []}
-  - {name: imagenet, kind: imagenet, layers: [3]}
+  - {kind: imagenet}
 
 # Tables 1 and 3. `recipe: paper` is each model's published form and training.
 aggregators:

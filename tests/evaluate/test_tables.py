@@ -6,6 +6,7 @@ from dataclasses import replace
 import numpy as np
 import pytest
 import shapely
+from scored_study import make_slides, write_scored_study
 from sklearn.metrics import roc_auc_score
 
 from hemil.config import parse_config
@@ -13,7 +14,6 @@ from hemil.errors import HemilError
 from hemil.evaluate import evaluate_study
 from hemil.slide.records import SlideRecord, write_record
 from hemil.store import Prediction, read_table, write_prediction, write_table
-from scored_study import make_slides, write_scored_study
 
 CONFIG = parse_config({"evaluation": {"bootstrap": 100}})
 CLASSES = ["normal", "tumor"]

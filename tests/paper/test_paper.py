@@ -6,6 +6,7 @@ import pytest
 import shapely
 import tifffile
 from PIL import Image
+from scored_study import make_slides, write_scored_study
 
 from hemil.config import parse_config
 from hemil.encode import fetch_encoder
@@ -17,7 +18,6 @@ from hemil.report.paper.separation import stain_views
 from hemil.slide.records import SlideRecord, write_record
 from hemil.slide.stains import SPARSITY, STANDARD_STAINS
 from hemil.store import Bag, read_table, write_bag, write_text
-from scored_study import make_slides, write_scored_study
 
 CLASSES = ["a$^$", "b"]
 COORDS = np.array([[0, 0], [32, 0], [64, 0]])

@@ -21,7 +21,7 @@ def test_presets_hold_the_papers_settings(cohort):
     encoder, gat = config.encoders[0], config.aggregators[0]
     assert (config.paper.cohort, config.mask.method) == (cohort, "otsu")
     assert (config.tiles.size_px, config.tiles.mpp) == (256, 0.5)
-    assert (encoder.stains, encoder.layers, encoder.batch_size) == (["h", "e"], [3], 256)
+    assert (encoder.variant, encoder.stains, encoder.batch_size) == ("paper", ["h", "e"], 256)
     assert (gat.optimizer, gat.learning_rate, gat.weight_decay) == ("lookahead", 2e-4, 1e-5)
     assert (gat.epochs, gat.bags_per_step, gat.pooling) == (50, 1, "sum")
 

@@ -89,7 +89,10 @@ def _second_figure(
     }
     if not tiles:
         return _not_drawn(title, "it needs slides, and the study has only feature files")
-    caption = "Each stain is one grey channel (Eq. 8), as SimSiam sees it."
+    caption = (
+        "Each stain is one grey channel (Eq. 8), as SimSiam sees it. Each tile is the richest in "
+        "both stains among a few drawn at random."
+    )
     return _save(draw_separation(tiles), folder / "fig2", title, caption)
 
 

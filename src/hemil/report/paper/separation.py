@@ -11,7 +11,7 @@ from hemil.slide.stains import densities, fit_stains, optical_density
 from hemil.store import Results
 
 TITLES = ("(a) Original", "(b) Haematoxylin", "(c) Eosin", "(d) Grey")
-N_CANDIDATES = 4
+N_CANDIDATES = 12
 
 
 def stain_views(pixels: np.ndarray, stains: np.ndarray) -> list[np.ndarray]:
@@ -24,22 +24,20 @@ def stain_views(pixels: np.ndarray, stains: np.ndarray) -> list[np.ndarray]:
 def read_example(
     examples: list[Example], size_px: int, results: Results
 ) -> tuple[np.ndarray, np.ndarray] | None:
-    """Return the best-filled of a class's first few tiles, with its slide's stain matrix."""
-    tiles: list[tuple[np.ndarray, str]] = []
+    """Return a tile and its slide's stain matrix: of the first few, the richest in both stains."""
+    tiles: list[tuple[np.ndarray, np.ndarray]] = []
     for example in examples:
-        slide = example.slide
-        if len(tiles) < N_CANDIDATES and slide.path and example.corner and example.size:
-            if not results.tiles(slide.slide_id).exists():
-                continue  # Imported features can outlive a slide that is unusable.
-            with open_slide(slide.path, slide.mpp) as opened:
-                tile = opened.read_region(*example.corner, size_px, size_px, example.size / size_px)
-            tiles.append((tile, slide.slide_id))
-    if not tiles:
-        return None
-    pixels, slide_id = min(tiles, key=lambda tile: np.percentile(tile[0], 75))
-    # A study with no SimSiam may have fitted no matrices.
-    path = results.stains(slide_id)
-    return pixels, read_stains(path) if path.exists() else fit_stains(pixels).stains
+        slide, corner, size = example.slide, example.corner, example.size
+        # Imported features may come with no slide, or with one that is unusable.
+        if not (slide.path and corner and size and results.tiles(slide.slide_id).exists()):
+            continue
+        with open_slide(slide.path, slide.mpp) as opened:
+            pixels = opened.read_region(*corner, size_px, size_px, size / size_px)
+        path = results.stains(slide.slide_id)
+        tiles.append((pixels, read_stains(path) if path.exists() else fit_stains(pixels).stains))
+        if len(tiles) == N_CANDIDATES:
+            break
+    return min(tiles, key=lambda t: max(v.mean() for v in stain_views(*t)[:2]), default=None)
 
 
 def draw_separation(tiles: dict[str, tuple[np.ndarray, np.ndarray]]) -> Figure:

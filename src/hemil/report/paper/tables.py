@@ -33,8 +33,8 @@ class Table:
 
 
 def _encoder(config: Config, stains: str | None) -> str | None:
-    """Return the first entry that is SimSiam with these stains, or for `None`, ImageNet's."""
-    for entry in config.encoders:
+    """Return SimSiam with these stains, the paper's variant first; for `None`, ImageNet."""
+    for entry in sorted(config.encoders, key=lambda entry: entry.variant != "paper"):
         if stains is None:
             fits = entry.kind == "imagenet"
         else:
