@@ -68,7 +68,8 @@ def test_the_viewers_list_sorts_filters_and_shows_markup_as_text(page, url, slid
         (r for r in rows if r["split"] != "val"), key=lambda r: -float(r[f"p_{MARKUP}"])
     )
     expect(names).to_have_text([row["slide_id"] for row in scored])
-    page.keyboard.press("j")
+    for key in "jjjjkkk":
+        page.keyboard.press(key)
     expect(page.locator("h1")).to_have_text(scored[1]["slide_id"])
 
     page.select_option("#sort", "error")

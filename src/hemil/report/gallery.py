@@ -1,5 +1,6 @@
 """The gallery of tissue masks, with the odd slides first."""
 
+import math
 from dataclasses import dataclass
 
 import numpy as np
@@ -64,9 +65,8 @@ def _outlined(findings: Findings, slide_id: str, record: SlideRecord) -> Image.I
     whole = (record.width, record.height)
     with Image.open(findings.results.overview(slide_id)) as overview:
         # JPEG decodes at a fraction of its size in a fraction of the time.
-        overview.draft(
-            "RGB", tuple(max(1, n * frame.size_px[0] // record.bounds[2]) for n in whole)
-        )
+        scale = frame.size_px[0] / record.bounds[2]
+        overview.draft("RGB", (math.ceil(record.width * scale), math.ceil(record.height * scale)))
         picture = frame.cut(overview, *whole)
     with Image.open(findings.results.mask(slide_id)) as mask:
         tissue = frame.cut(mask.convert("L").point(lambda value: 255 * bool(value)), *whole)

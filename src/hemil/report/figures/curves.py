@@ -104,8 +104,9 @@ def confusion(verdicts: list[Verdict], study: Study) -> Figure:
         axes.text(column, row, str(number), ha="center", va="center", color=colour)
     names = [short(name, 14) for name in classes]
     crowded = max(map(len, names)) * len(names) > 22
-    slant = {"rotation": 40, "ha": "right", "rotation_mode": "anchor"} if crowded else {}
-    axes.set_xticks(range(len(names)), names, **slant)
+    axes.set_xticks(range(len(names)), names)
+    if crowded:
+        axes.set_xticklabels(names, rotation=40, ha="right", rotation_mode="anchor")
     axes.set_yticks(range(len(names)), names)
     axes.set(title="Confusion", xlabel="Predicted", ylabel="Label", ylim=edges[[-1, 0]])
     axes.spines[:].set_visible(False)

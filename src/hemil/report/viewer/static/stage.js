@@ -31,7 +31,10 @@ export class Stage {
     this.canvases = ["grey", "heat", "lines"].map((name) => element("canvas", "", `layer ${name}`));
     this.viewer.canvas.append(...this.canvases);
     this.viewer.addHandler("update-viewport", () => this.#draw());
-    this.viewer.addHandler("tile-load-failed", () => onError("Part of this slide cannot be read."));
+    this.viewer.addHandler("tile-load-failed", ({ tiledImage }) => {
+      // Pictures of a slide that has been left are dropped, which is no fault.
+      if (tiledImage === this.viewer.world.getItemAt(0)) onError("Part of this slide cannot be read.");
+    });
     this.viewer.canvas.addEventListener("pointermove", (event) => {
       const view = this.#view(1);
       const box = this.viewer.canvas.getBoundingClientRect();
