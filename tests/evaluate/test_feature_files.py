@@ -14,7 +14,7 @@ from hemil.errors import HemilError, UnusableSlide
 from hemil.mil.graph import link_tiles
 from hemil.store import Bag, write_bag
 
-CELLS = np.argwhere(np.random.default_rng(0).random((9, 12)) < 0.6) + [40, 700]
+CELLS = np.argwhere(np.random.default_rng(0).random((9, 12)) < 0.6) + np.array([40, 700])
 FEATURES = np.random.default_rng(1).normal(size=(len(CELLS), 6)).astype(np.float32)
 EXPORTED = {"clam": "h5_files/a.1.h5", "trident": "features_net/a.1.h5", "stamp": "a.1.h5"}
 
@@ -79,7 +79,7 @@ def test_real_clam_file_with_two_grids(shared):
 
 
 def test_real_clam_file_of_positions_says_which_file_to_give(shared):
-    with pytest.raises(UnusableSlide, match="no features.*h5_files"):
+    with pytest.raises(UnusableSlide, match=r"no features.*h5_files"):
         import_features(next((shared / "data/clam").glob("TCGA*")))
 
 
@@ -179,7 +179,7 @@ def test_a_file_that_is_no_bag_is_unusable(tmp_path, arrays, message):
 def test_a_truncated_file_is_unusable(tmp_path, name, kept):
     export_features(Bag(np.tile(FEATURES, 50)), tmp_path, "clam", "a")
     os.truncate(tmp_path / name, int((tmp_path / name).stat().st_size * kept))
-    with pytest.raises(UnusableSlide, match="cannot be read|damaged"):
+    with pytest.raises(UnusableSlide, match=r"cannot be read|damaged"):
         import_features(tmp_path / name)
 
 
@@ -237,5 +237,5 @@ def test_exports_hold_what_each_tool_reads_and_repeat_to_the_byte(tmp_path):
 
 @pytest.mark.parametrize("layout", ["trident", "stamp"])
 def test_positions_are_not_made_up_for_export(tmp_path, layout):
-    with pytest.raises(HemilError, match="tile positions.*'a'"):
+    with pytest.raises(HemilError, match=r"tile positions.*'a'"):
         export_features(Bag(FEATURES), tmp_path, layout, "a")

@@ -188,6 +188,15 @@ def test_intervals_cover_the_truth(n_positive, n_negative, n_slides, auc, most):
     assert covered["auc"] / n_trials <= most
 
 
+def test_intervals_of_macro_means_cover_the_truth():
+    truths = Metrics(random_cases(1000, 3, n=100_000), "abc", None).values()
+    covered = Counter()
+    for trial in range(200):
+        found = intervals(random_cases(trial, 3, n=150), "abc", seed=trial, n_resamples=400)
+        covered.update(m for m, truth in truths.items() if found[m].low <= truth <= found[m].high)
+    assert min(covered[metric] for metric in metric_names("ab")) / 200 >= 0.92
+
+
 SLIDES = make_cases([1, 1, 0, 0, 1, 0], [0.9, 0.3, 0.6, 0.1, 0.7, 0.2], list("aabbcc"))
 
 

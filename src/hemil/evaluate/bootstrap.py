@@ -44,7 +44,7 @@ class Share:
     def __init__(self, amounts: np.ndarray, patients: Int[np.ndarray, " case"], n_patients: int):
         counts = np.bincount(patients, minlength=n_patients)
         self._totals = np.stack([np.bincount(patients, amounts, n_patients), counts], axis=1)
-        self.patient_size = len(patients) / max(1, np.count_nonzero(counts))
+        self.patient_size = len(patients) / max(1, int(np.count_nonzero(counts)))
         """The cases of an average patient, which is what a phantom brings."""
 
     def sums(self, resamples: Resamples) -> Float[np.ndarray, "2 resample"]:

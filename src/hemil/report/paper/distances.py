@@ -39,7 +39,9 @@ class Distances:
 def draw_distances(by_encoder: dict[str, Distances]) -> Figure:
     n_columns = 2 if len(by_encoder) == 4 else min(3, len(by_encoder))
     n_rows = -(-len(by_encoder) // n_columns)
-    figure = Figure(figsize=(4.8 * n_columns, 3.5 * n_rows), layout="compressed")
+    n_classes = max(len(distances.sizes) for distances in by_encoder.values())
+    side_in = min(6, 2.7 + 0.4 * n_classes)
+    figure = Figure(figsize=((side_in + 1.3) * n_columns, side_in * n_rows), layout="compressed")
     for number, (encoder, distances) in enumerate(by_encoder.items(), 1):
         axes = figure.add_subplot(n_rows, n_columns, number)
         axes.set_title(short(encoder, 32))
