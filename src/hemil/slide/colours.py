@@ -47,7 +47,8 @@ def glass_colour(picture: Pixels) -> np.ndarray:
     dimmest = sample.min(axis=2)
     # Pure white and black are what scanners put where they did not look.
     scanned = (dimmest < 254) & (sample.max(axis=2) > 30)
-    flat = cv2.morphologyEx(dimmest, cv2.MORPH_GRADIENT, np.ones((3, 3), np.uint8)) <= 8
+    calm = cv2.blur(dimmest, (3, 3))
+    flat = cv2.morphologyEx(calm, cv2.MORPH_GRADIENT, np.ones((5, 5), np.uint8)) <= 3
     nearly_grey = Colours.of(sample, white).chroma < MAX_GLASS_CHROMA
     pixels = sample[scanned & flat & nearly_grey & (dimmest > 150)]
     bins = (pixels // 8).astype(np.int64) @ [1024, 32, 1]

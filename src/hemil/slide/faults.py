@@ -40,7 +40,7 @@ def blame_slide(path: Path, doing: str) -> Iterator[None]:
         if isinstance(error, OSError) and error.errno != errno.EINVAL:
             raise
         cause = str(error).replace(str(path), path.name) or type(error).__name__
-        if any(word in cause.replace(path.stem, "").lower() for word in _MACHINE_WORDS):
+        if any(word in cause.replace(path.name, "").lower() for word in _MACHINE_WORDS):
             raise OSError(f"The machine failed to read {path}: {cause}") from error
         raise UnusableSlide(
             f"Cannot {doing} ({cause}). The file is damaged or incomplete: "

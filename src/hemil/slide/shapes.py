@@ -19,7 +19,9 @@ def grown(mask: Mask, by: float) -> Mask:
 
 def closed(mask: Mask, side: float) -> Mask:
     """Fill the gaps narrower than `side`."""
-    return _morph(mask, cv2.MORPH_CLOSE, side)
+    # Without a margin, OpenCV would also fill the gap between a piece and the picture's edge.
+    margin = int(side // 2) + 1
+    return _morph(np.pad(mask, margin), cv2.MORPH_CLOSE, side)[margin:-margin, margin:-margin]
 
 
 def opened(mask: Mask, side: float) -> Mask:
@@ -43,8 +45,10 @@ class Pieces:
     def __init__(self, mask: Mask) -> None:
         self._mask = mask
         _, self.labels, stats, _ = cv2.connectedComponentsWithStats(mask.view(np.uint8))
-        self.area = stats[:, cv2.CC_STAT_AREA]
-        self.extent = np.hypot(stats[:, cv2.CC_STAT_WIDTH], stats[:, cv2.CC_STAT_HEIGHT])
+        x, y, width, height, self.area = stats.astype(np.int64).T
+        self.extent = np.hypot(width, height)
+        margins = x, y, mask.shape[1] - x - width, mask.shape[0] - y - height
+        self.enclosed = np.min(margins, axis=0) > 0
 
     def count(self, marked: Mask) -> np.ndarray:
         return np.bincount(self.labels[marked], minlength=len(self.area))

@@ -71,7 +71,8 @@ def fit_stains(
     if len(od) > MAX_PIXELS:
         od = od[np.random.default_rng(0).choice(len(od), MAX_PIXELS, replace=False)]
     stains = fit(od)
-    if not np.isfinite(stains).all() or stains[0] @ stains[1] > MAX_COSINE:
+    main, second, _ = np.linalg.svd(od, compute_uv=False)
+    if second < 0.01 * main or not stains[0] @ stains[1] <= MAX_COSINE:
         return StainFit(STANDARD_STAINS, "the tissue shows only one colour")
     # Haematoxylin is blue, so it absorbs more red, and less blue, than eosin.
     return StainFit(stains[np.argsort(stains[:, 2] - stains[:, 0])])

@@ -3,6 +3,7 @@
 import math
 import os
 from collections.abc import Mapping, Sequence
+from functools import lru_cache
 from pathlib import Path
 
 import cv2
@@ -80,8 +81,8 @@ class TiffLevel(Level):
         width = math.ceil(min(self.stored_width, self._page.imagewidth - x) / shrink)
         height = math.ceil(min(self.stored_height, self._page.imagelength - y) / shrink)
         segments = [
-            os.pread(self._file.fileno(), count, offset)
-            for offset, count in zip(self._offsets[:, index], self._counts[:, index], strict=True)
+            os.pread(self._file.fileno(), self._counts[plane, index], self._offsets[plane, index])
+            for plane in range(len(self._counts))
         ]
         where = f"x={round(x * self.downsample)}, y={round(y * self.downsample)}"
         with blame_slide(self._path, f"decode the stored tile at {where}"):
@@ -145,6 +146,8 @@ class TiffLevel(Level):
         ]
 
 
+# Tiles lie on a lattice, so the same few spans come again and again.
+@lru_cache(maxsize=4096)
 def _cuts(
     start: int, length: int, step: int, limit: int, shrink: int
 ) -> list[tuple[int, slice, slice]]:

@@ -10,16 +10,20 @@ from hemil.slide.shapes import Mask, Pieces, closed, grown
 
 MIN_CHROMA = 0.02
 """About four grey levels between channels: above what JPEG leaves on glass."""
+MIN_DARKNESS = 0.015
+"""About four grey levels below the glass."""
+STRONG_CHROMA = 0.12
 GAP_UM = 70
 """Narrower gaps count as tissue: fat cells, capillaries and small lumina."""
 FAT_UM = 400
 """Fainter colour and smaller pieces count between tissue that is at most this far apart."""
-MIN_PIECE, MIN_SPECK = 0.3 * 100**2, 0.3 * 40**2
+MIN_PIECE, MIN_SPECK = 0.2 * 100**2, 0.2 * 40**2
 """Chroma times area: well-stained squares of 100 and 40 microns."""
 HALO_UM = 500
-MIN_CONTRAST = 10
+"""Ink tints the glass this far around it."""
 INK_MPP = 24
 """Pen is looked for at about this scale, where single nuclei no longer show."""
+MIN_CONTRAST = 10
 
 
 def otsu(picture: Pixels) -> Mask:
@@ -34,51 +38,59 @@ def otsu(picture: Pixels) -> Mask:
 def find_tissue(picture: Pixels, mpp: float) -> tuple[Mask, Mask]:
     """Return the tissue in a picture of `mpp` microns a pixel, and the ink that was left out."""
     glass = glass_colour(picture)
-    colours = Colours.of(picture, glass)
-    blurred = Colours.of(cv2.blur(picture, (3, 3)), glass)
-    scanned = cv2.inRange(picture, (254, 254, 254), (255, 255, 255)) == 0
+    sharp, blurred = Colours.of(picture, glass), Colours.of(cv2.blur(picture, (3, 3)), glass)
     ink = _ink(picture, glass, mpp)
-    # Ink tints the glass beside it.
-    usable = scanned & ~ink & ~(grown(ink, HALO_UM / mpp) & (colours.chroma < 0.12))
+    has_hue = _has_stain_hue(blurred)
+    # Noise does not survive a blur, and the blur's halo is not in the sharp picture.
+    stained = has_hue & _has_stain_hue(sharp) & ~ink
+    chroma = np.minimum(sharp.chroma, blurred.chroma)
+    strong = chroma > STRONG_CHROMA
 
+    stained &= cv2.inRange(picture, (254, 254, 254), (255, 255, 255)) == 0
+    stained &= strong | ~grown(ink, HALO_UM / mpp)
     # Tinted glass is faint all over; faint tissue is never far from a strand that is not.
-    clear = (blurred.chroma > 2.5 * MIN_CHROMA) & (blurred.chroma > 0.5 * blurred.darkness)
-    usable &= grown(clear & usable & _stained(blurred), 2 * FAT_UM / mpp) | (blurred.chroma > 0.1)
-
-    def stained(min_chroma: float) -> Mask:
-        # Noise does not survive a blur, and the blur's halo is not in the sharp picture.
-        return usable & _stained(colours, min_chroma) & _stained(blurred, min_chroma)
+    clear = stained & (chroma > 2.5 * MIN_CHROMA) & (chroma > 0.5 * blurred.darkness)
+    stained &= strong | grown(clear, 2 * FAT_UM / mpp)
 
     gap = max(3, GAP_UM / mpp)
-    tissue = _without_debris(closed(stained(MIN_CHROMA), gap), colours, mpp)
+    tissue = _without_debris(closed(stained & (chroma > MIN_CHROMA), gap), sharp, mpp)
     # Fat is too faint to trust by itself, but not where tissue lies around it.
-    fat = closed(stained(MIN_CHROMA / 3), gap) & closed(tissue, FAT_UM / mpp)
-    thin_ink = ~_stained(blurred) & (blurred.chroma > 0.12)
-    return (tissue | fat) & ~ink & ~thin_ink, ink
+    membranes = stained & (sharp.darkness > MIN_DARKNESS)
+    tissue |= closed(membranes, gap) & closed(tissue, FAT_UM / mpp)
+    tissue |= _holes_in_fat(tissue, strong, mpp)
+    thin_ink = ~has_hue & (blurred.chroma > STRONG_CHROMA)
+    return tissue & ~ink & ~thin_ink, ink
+
+
+def _has_stain_hue(colours: Colours) -> Mask:
+    """Mark the hues between red and blue, however faint."""
+    darkness, chroma, hue = colours.darkness, colours.chroma, colours.hue
+    # Shadows, dust, glue and coverslip edges are tinted, but much greyer than stain.
+    coloured = (chroma > MIN_CHROMA / 3) & ((chroma > 0.4 * darkness) | (chroma > 0.04 + 0.08 * darkness))
+    # Haematoxylin alone is as blue as ink, but duller.
+    dull = (darkness < 0.4) | (chroma < 0.95 * darkness)
+    return coloured & (hue > -70) & ((hue < 48) | ((hue < 68) & dull))
 
 
 def _without_debris(mask: Mask, colours: Colours, mpp: float) -> Mask:
     """Drop the pieces that are grey on the whole, and specks far from any larger piece."""
     pieces = Pieces(mask)
     chroma = pieces.total(colours.chroma)
-    coloured = chroma > 0.25 * pieces.total(colours.darkness)
-    stain_um2 = chroma * mpp**2 * coloured * (pieces.area >= 4)
+    coloured = (chroma > 0.25 * pieces.total(colours.darkness)) & (pieces.area >= 4)
+    plain_stain = coloured * pieces.total((colours.chroma - 2 * MIN_CHROMA).clip(min=0)) * mpp**2
     # On a slide with nothing larger, a speck is the specimen.
-    enough = np.clip(stain_um2[1:].max(initial=0) / 2, MIN_SPECK, MIN_PIECE)
-    large = pieces.select(stain_um2 >= enough)
-    near = pieces.count(mask & grown(large, FAT_UM / mpp)) > 0
-    return pieces.select(near & coloured)
+    large = plain_stain >= np.clip(plain_stain.max() / 2, MIN_SPECK, MIN_PIECE)
+    near = pieces.count(mask & grown(pieces.select(large), FAT_UM / mpp)) > 0
+    return pieces.select(near & coloured & (chroma * mpp**2 > MIN_SPECK / 3))
 
 
-def _stained(colours: Colours, min_chroma: float = MIN_CHROMA) -> Mask:
-    """Mark the hues between red and blue. Shadows, dust and coverslip edges are too grey."""
-    darkness, hue = colours.darkness, colours.hue
-    # Glue and plastic are faintly tinted, so faint colour must also be pure.
-    grey = np.minimum(0.4 * darkness, 0.04 + 0.08 * darkness)
-    coloured = (colours.chroma > min_chroma) & (colours.chroma > grey)
-    # Haematoxylin alone is as blue as ink, but duller.
-    dull = (darkness < 0.4) | (colours.chroma < 0.95 * darkness)
-    return coloured & (hue > -70) & ((hue < 48) | ((hue < 68) & dull))
+def _holes_in_fat(tissue: Mask, strong: Mask, mpp: float) -> Mask:
+    """Return the small holes in faint tissue. Those in dense tissue are lumina or tears."""
+    holes = Pieces(~tissue)
+    side = round(FAT_UM / mpp) | 1
+    dense = cv2.blur(strong.view(np.uint8) * np.uint8(100), (side, side)) > 20
+    small = holes.area < (1.5 * FAT_UM / mpp) ** 2
+    return holes.select(small & holes.enclosed & (holes.count(dense & ~tissue) < holes.area / 2))
 
 
 def _ink(picture: Pixels, glass: np.ndarray, mpp: float) -> Mask:
@@ -86,5 +98,5 @@ def _ink(picture: Pixels, glass: np.ndarray, mpp: float) -> Mask:
     factor = max(1, min(round(INK_MPP / mpp), height, width))
     small = cv2.resize(picture, None, fx=1 / factor, fy=1 / factor, interpolation=cv2.INTER_AREA)
     colours = Colours.of(small, glass)
-    ink = find_ink(colours, _stained(colours), mpp * factor).view(np.uint8)
+    ink = find_ink(colours, _has_stain_hue(colours), mpp * factor).view(np.uint8)
     return cv2.resize(ink, (width, height), interpolation=cv2.INTER_NEAREST_EXACT) > 0
