@@ -12,6 +12,7 @@ from safetensors.numpy import load_file, save_file
 
 from hemil.encode import load_encoder, load_network
 from hemil.encode.batches import Batch, read_batches
+from hemil.encode.runners.openvino import OpenVinoRunner
 from hemil.encode.spec import read_spec
 from hemil.errors import HemilError, UnusableSlide
 from hemil.slide import TileGrid
@@ -23,9 +24,12 @@ def folder(tmp_path_factory):
     return fetch(path, kind="simsiam", init="random", layers=[1])
 
 
-@pytest.fixture(scope="module")
-def encoder(folder):
-    return load_encoder(folder, threads=2)
+@pytest.fixture(scope="module", params=["streams read", "a reader runs ahead"])
+def encoder(folder, request):
+    """Scheduled as on a CPU, and as on a GPU."""
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(OpenVinoRunner, "on_gpu", request.param == "a reader runs ahead")
+        return load_encoder(folder, threads=2)
 
 
 @pytest.fixture(scope="module")
@@ -116,7 +120,7 @@ def test_reading_stays_just_ahead_and_stops_with_the_caller(encoder, strips):
     next(bags)
     bags.close()
 
-    assert len(taken) < 10
+    assert len(taken) < 12
 
 
 @pytest.mark.parametrize("value", [np.nan, np.inf])

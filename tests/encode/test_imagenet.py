@@ -15,6 +15,7 @@ from safetensors.torch import load_file
 from torchvision.models.feature_extraction import create_feature_extractor
 
 from hemil.config import EncoderSettings, MaskSettings, TileSettings
+from hemil.device import fast_dtype
 from hemil.encode import SlideTiles, fetch_encoder, load_encoder, load_network, save_network
 from hemil.encode.runners.torch import TorchRunner
 from hemil.encode.spec import read_spec
@@ -75,6 +76,21 @@ def test_pale_and_flat_tiles_keep_a_margin_to_the_bound(imagenet, reference):
     assert cosines(load_encoder(imagenet, threads=1).embed(tiles), expected).min() > 0.9993
     # The runner that a GPU uses, here on whichever device there is.
     assert cosines(TorchRunner(imagenet, read_spec(imagenet), 1)(tiles), expected).min() > 0.9993
+
+
+def test_the_last_layer_which_is_sensitive_to_rounding_keeps_the_bound(tmp_path, reference):
+    encoder = load_encoder(fetch(tmp_path / "deep", kind="imagenet", layers=[4]), threads=1)
+
+    assert cosines(encoder.embed(pale_tiles()), reference(pale_tiles(), ["layer4"])).min() > 0.9993
+
+
+def test_the_default_encoder_runs_in_bf16_where_the_cpu_has_it(imagenet, monkeypatch, caplog):
+    monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "")
+    caplog.set_level("INFO")
+
+    load_encoder(imagenet, threads=1)
+
+    assert ("in bf16" in caplog.text) == (fast_dtype(torch.device("cpu")) == torch.bfloat16)
 
 
 def test_forced_fp32_and_pooled_layers_equal_torchvision(tmp_path, reference, monkeypatch):

@@ -27,7 +27,8 @@ class EncoderSettings(SimSiamSettings, Entry):
     init: str = Field("imagenet", min_length=1)
     """What `simsiam` starts from: `imagenet`, `random`, or anything that `model` takes."""
     layers: list[Literal[1, 2, 3, 4]] | None = Field(None, min_length=1)
-    """The layers of the ResNet50 that are pooled side by side; `[3]` is the paper's."""
+    """The layers of the ResNet50 that are pooled side by side. The default is the paper's `[3]`,
+    but `[1, 2, 3]` for the tuned `simsiam`."""
     recipe: str | None = None
     """The short name of the pathology model that a folder holds a copy of."""
     pooling: Pooling | None = None

@@ -10,8 +10,8 @@ from pathlib import Path
 import numpy as np
 
 from hemil.encode.batches import Batch, End, SlideTiles, read_batches
-from hemil.encode.runners import Features, load_runner
-from hemil.encode.spec import Tiles, read_spec
+from hemil.encode.runners import load_runner
+from hemil.encode.spec import Features, Tiles, read_spec
 from hemil.errors import HemilError, UnusableSlide
 from hemil.progress import Progress
 from hemil.store import Bag

@@ -37,7 +37,9 @@ def _advice(error: BaseException | None, repository: str) -> str | None:
     # The libraries wrap the hub's errors in their own.
     if cause := _advice(error.__cause__, repository):
         return cause
-    if isinstance(error, errors.LocalEntryNotFoundError | errors.HfHubHTTPError):
+    # The hub's HTTP client has changed packages between versions.
+    broken_off = type(error).__module__.startswith("httpx")
+    if broken_off or isinstance(error, errors.LocalEntryNotFoundError | errors.HfHubHTTPError):
         return (
             "it is not in the cache, and the Hugging Face hub is out of reach or refuses it. "
             f"Check the name and the connection; for a gated model, {log_in}. If this machine is "

@@ -9,7 +9,6 @@ from pathlib import Path
 from typing import Any
 
 import torch
-from safetensors import SafetensorError
 
 from hemil.config.encoders import EncoderSettings, local_source
 from hemil.config.recipes import RECIPES, Recipe, find_recipe
@@ -43,8 +42,8 @@ def _blamed(location: str | Path) -> Iterator[None]:
         yield
     except HemilError as error:
         raise HemilError(f"Cannot use the model '{location}': {error}.") from error
-    except (RuntimeError, ValueError, TypeError, SafetensorError, OSError) as error:
-        if isinstance(error, OSError) and error.errno is not None:
+    except Exception as error:  # Models that the libraries cannot use raise errors of every type.
+        if isinstance(error, MemoryError) or getattr(error, "errno", None):
             raise  # The machine's fault. Transformers raises bare OSErrors for a model's.
         raise HemilError(
             f"Cannot use the model '{location}': {str(error)[:400]}\nIt must be an image model "
@@ -90,7 +89,7 @@ def _load(location: str | Path, recipe: Recipe) -> Network:
 @torch.no_grad()
 def _save_checked(network: Network, folder: Path) -> None:
     """Save the network, unless what is read back gives other features."""
-    images = network.normalise(probe_tiles(network.spec))
+    images = network.normalise(torch.from_numpy(probe_tiles(network.spec)))
     features = network(images)
     if features.ndim != 2:
         raise HemilError(
@@ -102,5 +101,5 @@ def _save_checked(network: Network, folder: Path) -> None:
     network.spec = network.spec.model_copy(update={"width": features.shape[1]})
     with atomic(folder) as partial:
         save_network(network, partial, {})
-        if not agreement(load_network(partial)(images), features) > SAME_COSINE:
+        if not agreement(load_network(partial)(images).numpy(), features.numpy()) > SAME_COSINE:
             raise HemilError("it gives other features for the same tile when it is loaded again")

@@ -5,7 +5,7 @@ from pathlib import Path
 from typing import Any, Literal
 
 import numpy as np
-from jaxtyping import UInt8
+from jaxtyping import Float32, UInt8
 from pydantic import BaseModel, ConfigDict, ValidationError
 from safetensors import SafetensorError, safe_open
 
@@ -18,6 +18,7 @@ SPEC_FILE = "encoder.json"
 WEIGHTS_FILE = "model.safetensors"
 
 Tiles = UInt8[np.ndarray, "tile height width 3"]
+Features = Float32[np.ndarray, "tile feature"]
 
 
 class Spec(BaseModel):

@@ -34,6 +34,6 @@ def pool_tokens(
 ) -> Float[Tensor, "tile feature"]:
     """Pool tokens of which the first `n_prefix` (class, registers) stand for no image patch."""
     if tokens.ndim != 3 or (n_prefix == 0 and pooling != "mean"):
-        raise HemilError(f"it has no tokens for `pooling: {pooling}`. Leave `pooling` out")
+        raise HemilError(f"it has no tokens to pool as '{pooling}'. Try another `pooling`")
     parts = {"cls": tokens[:, 0].float(), "mean": tokens[:, n_prefix:].float().mean(dim=1)}
     return torch.cat([parts[name] for name in pooling.split("+")], dim=1)

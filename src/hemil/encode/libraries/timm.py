@@ -32,7 +32,7 @@ class Pooled(nn.Module):
 def _create(name: str, arguments: dict[str, Any], **options: Any) -> Any:
     if "mlp_layer" in arguments:
         arguments = {**arguments, "mlp_layer": getattr(timm.layers, arguments["mlp_layer"])}
-    model = timm.create_model(name, **arguments, **options)
+    model: Any = timm.create_model(name, **arguments, **options)
     # Asking for no classes at once would make timm overlook weights that do not fit.
     model.reset_classifier(0)
     return model

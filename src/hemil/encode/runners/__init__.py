@@ -4,12 +4,7 @@ import os
 from pathlib import Path
 from typing import Protocol
 
-import numpy as np
-from jaxtyping import Float32
-
-from hemil.encode.spec import Spec, Tiles
-
-Features = Float32[np.ndarray, "tile feature"]
+from hemil.encode.spec import Features, Spec, Tiles
 
 # NVIDIA's driver, the same under WSL, and AMD's.
 _GPU_DRIVERS = ("/dev/nvidiactl", "/dev/dxg", "/dev/kfd")
@@ -45,9 +40,9 @@ def _has_gpu() -> bool:
 
 def load_runner(folder: Path, spec: Spec, threads: int) -> Runner:
     if spec.library == "resnet" and not _has_gpu():
-        from hemil.encode.runners.openvino import OpenVinoRunner
+        from hemil.encode.runners.openvino import fastest_runner
 
-        return OpenVinoRunner(folder, spec, threads)
+        return fastest_runner(folder, spec, threads)
     from hemil.encode.runners.torch import TorchRunner
 
     return TorchRunner(folder, spec, threads)

@@ -9,12 +9,9 @@ from torch import Tensor, nn
 from torch.nn.utils.fusion import fuse_conv_bn_eval
 
 from hemil.encode.network import Network
-from hemil.encode.probe import agreement
+from hemil.encode.probe import keeps_features
 
 logger = logging.getLogger(__name__)
-
-# Half the error that is promised, since real tiles vary more than the probe's two.
-PROBE_COSINE = 0.9995
 
 
 @torch.inference_mode()
@@ -31,27 +28,23 @@ def run(network: Network, dtype: torch.dtype, tiles: Tensor) -> Tensor:
 def fastest_form(
     load: Callable[[], Network], dtypes: Sequence[torch.dtype], probe: Tensor
 ) -> tuple[Network, torch.dtype]:
-    """Return the network in the first of `dtypes` that keeps the features of `probe`.
-
-    Some networks are sensitive to rounding, and no table could list which.
-    """
+    """Return the network in the first of `dtypes` that keeps the features of `probe`."""
     reference = None
     for dtype in dtypes:
         network = load()
         if reference is None:
-            reference = run(network, torch.float32, probe)
+            reference = run(network, torch.float32, probe).cpu().numpy()
         _fold_batch_norms(network, probe[:1])
         _cast_products(network, dtype)
         try:
-            cosine = agreement(run(network, dtype, probe), reference)
+            features = run(network, dtype, probe).cpu().numpy()
         except torch.OutOfMemoryError:
             raise
         except RuntimeError as error:
             logger.info(f"This network has no fast form in {dtype}: {error}")
         else:
-            if cosine >= PROBE_COSINE:
+            if keeps_features(dtype, features, reference):
                 return network, dtype
-            logger.info(f"Not using {dtype}, which moves features to a cosine of {cosine:.4f}.")
         del network
     return load(), torch.float32
 

@@ -9,8 +9,9 @@ import numpy as np
 from safetensors.numpy import load_file
 
 from hemil.encode import resnet
-from hemil.encode.runners import Features, fp32_forced
-from hemil.encode.spec import WEIGHTS_FILE, Spec, Tiles, damaged
+from hemil.encode.probe import keeps_features, probe_tiles
+from hemil.encode.runners import fp32_forced
+from hemil.encode.spec import WEIGHTS_FILE, Features, Spec, Tiles, damaged
 
 # Importing openvino sends a usage event, unless this package is missing: then it uses a mute stub.
 sys.modules.setdefault("openvino_telemetry", None)  # type: ignore[arg-type]
@@ -50,8 +51,11 @@ class _Graph:
             kernel /= self._std[:, None, None]
             bias += kernel.sum(axis=(2, 3)) @ (self.origin - self._mean)
         padding = [conv.kernel // 2] * 2
-        y = opset.convolution(x, kernel, [conv.stride] * 2, padding, padding, [1, 1])
-        return opset.add(y, bias.reshape(1, -1, 1, 1))
+        # Arrays that are not wrapped as constants are converted through Python lists.
+        y = opset.convolution(
+            x, opset.constant(kernel), [conv.stride] * 2, padding, padding, [1, 1]
+        )
+        return opset.add(y, opset.constant(bias.reshape(1, -1, 1, 1)))
 
     def relu(self, x: Any) -> Any:
         return opset.relu(x)
@@ -71,12 +75,10 @@ class OpenVinoRunner:
 
     on_gpu = False
 
-    def __init__(self, folder: Path, spec: Spec, threads: int) -> None:
-        self.n_streams = threads
-        self._core = openvino.Core()
-        # OpenVINO prefers bf16 only where the hardware has it, but on ARM it prefers fp16.
-        native = self._core.get_property("CPU", "INFERENCE_PRECISION_HINT") == openvino.Type.bf16
-        precision = "bf16" if native and not fp32_forced() else "f32"
+    def __init__(
+        self, core: openvino.Core, folder: Path, spec: Spec, threads: int, precision: str
+    ) -> None:
+        self._core, self.n_streams = core, threads
         self.description = f"OpenVINO on the CPU in {precision}"
         graph = _Graph(folder, spec, precision)
         self._origin = graph.origin
@@ -102,7 +104,7 @@ class OpenVinoRunner:
 
     def _request(self, shape: tuple[int, ...]) -> Any:
         """Return this thread's request for batches of one shape."""
-        requests = vars(self._local)
+        requests = vars(self._local).setdefault("requests", {})
         if shape not in requests:
             with self._compiling:
                 if shape not in self._compiled:
@@ -123,3 +125,13 @@ class OpenVinoRunner:
         rows[n_tiles:] = 0
         request.infer(share_outputs=True)
         return request.get_output_tensor().data[:n_tiles].copy()
+
+
+def fastest_runner(folder: Path, spec: Spec, threads: int) -> OpenVinoRunner:
+    core = openvino.Core()
+    exact = OpenVinoRunner(core, folder, spec, threads, "f32")
+    # OpenVINO prefers bf16 only where the hardware has it, but on ARM it prefers fp16.
+    if fp32_forced() or core.get_property("CPU", "INFERENCE_PRECISION_HINT") != openvino.Type.bf16:
+        return exact
+    fast, probe = OpenVinoRunner(core, folder, spec, threads, "bf16"), probe_tiles(spec)
+    return fast if keeps_features("bf16", fast(probe), exact(probe)) else exact

@@ -10,9 +10,9 @@ from torch import Tensor
 from hemil.device import fast_dtype, pick_device
 from hemil.encode.network import load_network
 from hemil.encode.probe import probe_tiles
-from hemil.encode.runners import Features, fp32_forced
+from hemil.encode.runners import fp32_forced
 from hemil.encode.runners.fast_form import fastest_form, run
-from hemil.encode.spec import Spec, Tiles
+from hemil.encode.spec import Features, Spec, Tiles
 
 # Torch lays the weights out anew for each batch, which a few tiles must share.
 CPU_BATCH_PIXELS = 4 * 256**2
@@ -43,7 +43,7 @@ class TorchRunner:
         self.on_gpu = device.type == "cuda"
         self.n_streams = GPU_STREAMS if self.on_gpu else threads
         self._local = threading.local()
-        probe = probe_tiles(spec).to(device)
+        probe = torch.from_numpy(probe_tiles(spec)).to(device)
         self._network, self._dtype = fastest_form(
             lambda: load_network(folder).to(device), _dtypes(device), probe
         )

@@ -1,0 +1,173 @@
+"""The parts of `speed.py` that import heavy libraries. Each runs in a process of its own.
+
+A child's peak memory starts from its parent's, so the process that measures must stay small.
+"""
+
+import json
+import os
+import sys
+import time
+from pathlib import Path
+
+STORED_PX = 240
+
+
+def fetch(folder):
+    """Fill the hub's cache, so that neither side is timed downloading."""
+    from hemil.config import EncoderSettings
+    from hemil.encode import fetch_encoder
+
+    fetch_encoder(EncoderSettings(kind="imagenet"), Path(folder))
+
+
+def describe(path, size_px, mpp):
+    """Print the level and the side at which CLAM reads the same tiles."""
+    import openslide
+
+    with openslide.OpenSlide(path) as slide:
+        downsample = float(mpp) / float(slide.properties[openslide.PROPERTY_NAME_MPP_X])
+        level = slide.get_best_level_for_downsample(1.03 * downsample)
+        ratio = downsample / slide.level_downsamples[level]
+    print(json.dumps([level, round(int(size_px) * (1 if abs(ratio - 1) < 0.03 else ratio))]))
+
+
+def rewrite(source, out, codec, n_copies):
+    """Write a slide anew as a pyramid, with `n_copies` of it one below the other."""
+    import numpy as np
+    import tifffile
+
+    from hemil.slide import open_slide
+
+    options = {
+        "jpeg": {"compression": "jpeg", "compressionargs": {"level": 70}},
+        "jpeg2000": {
+            "compression": 33005,
+            "compressionargs": {"level": 35, "reversible": False, "codecformat": "j2k"},
+        },
+    }[codec]
+    with open_slide(Path(source)) as slide, tifffile.TiffWriter(out, bigtiff=True) as tiff:
+
+        def stored_tiles(height, width, downsample):
+            for top in range(0, height, STORED_PX):
+                y = top * downsample % slide.height
+                band = slide.read_region(0, y, width, STORED_PX, downsample)
+                yield from np.split(band, range(STORED_PX, width, STORED_PX), axis=1)
+
+        for downsample in (1, 4, 16):
+            height, width = int(n_copies) * slide.height // downsample, slide.width // downsample
+            tiff.write(
+                stored_tiles(height, width, downsample),
+                shape=(height, width, 3),
+                dtype=np.uint8,
+                tile=(STORED_PX, STORED_PX),
+                photometric="rgb",
+                description=f"Aperio Image Library v12\n|MPP = {slide.mpp}",
+                metadata=None,
+                **options,
+            )
+
+
+def make_model(encoder, out):
+    """Train the default aggregator on noise: a model's speed does not depend on what it learnt."""
+    import numpy as np
+
+    from hemil.config import AggregatorSettings, Config
+    from hemil.mil import TrainingSlide, save_model, train_fold
+    from hemil.slide import COLOUR_RULE
+    from hemil.store import Bag, write_bag
+
+    config, classes, work = Config(), ["normal", "tumor"], Path(out).with_suffix(".work")
+    settings = AggregatorSettings(kind=config.aggregators[0].kind, epochs=1)
+    random, coords = np.random.default_rng(0), 256 * np.argwhere(np.ones((8, 8)))
+    slides = [
+        TrainingSlide(f"s{n}", f"s{n}", classes[n % 2], None, work / f"s{n}.zarr")
+        for n in range(8 * config.evaluation.folds)
+    ]
+    for slide in slides:
+        write_bag(slide.bag, Bag(random.random((64, 1024), np.float32), coords, 256, 0.5, 256))
+    folds = [work / f"fold{n}" for n in range(config.evaluation.folds)]
+    for n, fold in enumerate(folds):
+        val = slides[8 * n : 8 * n + 8]
+        train = [slide for slide in slides if slide not in val]
+        train_fold(settings, train, val, classes, seed=n, out=fold, checkpoint=work / f"state{n}")
+    save_model(
+        folds,
+        Path(out),
+        settings=settings,
+        classes=classes,
+        positive="tumor",
+        encoder_name="imagenet",
+        encoder=Path(encoder),
+        tiles=config.tiles,
+        mask=config.mask,
+        colour_rule=COLOUR_RULE,
+    )
+
+
+def embed(path, threads):
+    """Embed a slide as a notebook would, and print its number of tiles."""
+    import hemil
+
+    encoder = hemil.load_encoder("imagenet", threads=int(threads))
+    with hemil.open_slide(path) as slide:
+        print(len(hemil.embed_slide(encoder, slide, hemil.tile_slide(slide)).features))
+
+
+def supply(encoder, path, threads):
+    """Print the CPU's side of a GPU job: its start-up, and the rate at which it fills batches."""
+    start = time.perf_counter()
+    from hemil.encode import SlideTiles, load_network
+
+    spec = load_network(Path(encoder)).spec
+    start_up_s = time.perf_counter() - start
+
+    import hemil
+    from hemil.encode.batches import read_batches
+    from hemil.encode.runners.torch import GPU_MAX_BATCH
+
+    with hemil.open_slide(path) as slide:
+        item = SlideTiles(Path(path), None, hemil.tile_slide(slide))
+    start = time.perf_counter()
+    for _ in read_batches([item], spec, lambda side_px: GPU_MAX_BATCH, int(threads)):
+        pass
+    rate = len(item.grid.coords) / (time.perf_counter() - start)
+    print(f"readers supply {rate:.0f} tiles/s; torch and the network load in {start_up_s:.1f} s")
+
+
+def find_gpu():
+    """Print the id of the first GPU, if there is one."""
+    import torch
+
+    if torch.cuda.is_available():
+        print(os.environ.get("CUDA_VISIBLE_DEVICES", "0").split(",")[0])
+
+
+def count_tiles(path):
+    import hemil
+
+    with hemil.open_slide(path) as slide:
+        print(len(hemil.tile_slide(slide).coords))
+
+
+def count_patches(folder):
+    """Print how many tiles CLAM has cut."""
+    import h5py
+
+    n_tiles = 0
+    for path in Path(folder).glob("*.h5"):
+        with h5py.File(path) as file:
+            n_tiles += len(file["coords"])
+    print(n_tiles)
+
+
+def keep_patches(folder, n_tiles):
+    """Shorten CLAM's lists of tiles, for a trial run."""
+    import h5py
+
+    for path in Path(folder).glob("*.h5"):
+        with h5py.File(path, "r+") as file:
+            file["coords"].resize(min(int(n_tiles), len(file["coords"])), axis=0)
+
+
+if __name__ == "__main__":
+    globals()[sys.argv[1]](*sys.argv[2:])
