@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 CORES ?= all
 
-.PHONY: install demo test lint
+.PHONY: install histomicstk demo test lint
 
 install: .venv/installed
 
@@ -11,8 +11,12 @@ install: .venv/installed
 	$(BIN)/pip install --constraint envs/constraints.txt --editable '.[dev]'
 	touch $@
 
+# For `stains: {method: macenko}`. Its declared dependencies need GDAL; the ones listed suffice.
+histomicstk: install
+	$(BIN)/pip install --no-deps --requirement envs/histomicstk.txt
+
 demo: install
-	$(BIN)/snakemake --cores $(CORES) --config 'samples=[]' --replace-workflow-config
+	$(BIN)/snakemake --cores $(CORES) --config 'samples=[]'
 	@echo "Open $(CURDIR)/results/demo/report.html"
 
 test: install

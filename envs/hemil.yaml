@@ -5,3 +5,36 @@ channels:
 dependencies:
   - python=3.11
   - pip
+  - pip:
+      - defusedxml==0.7.1
+      - filelock==4.7.0
+      - h5py==3.16.0
+      - huggingface-hub==2.9.0
+      - imagecodecs==2026.3.6
+      - jaxtyping==0.3.11
+      - jinja2==3.1.6
+      - matplotlib==3.11.2
+      - numcodecs==0.16.6
+      - numpy==2.4.6
+      - opencv-python-headless==5.1.0.95
+      - openpyxl==3.1.5
+      - openslide-bin==4.0.1.2
+      - openslide-python==1.4.7
+      - openvino==2026.5.1
+      - pillow==13.1.0
+      - pydantic==2.14.4
+      - pydicom==3.0.2
+      - pyyaml==6.0.5
+      - safetensors==0.8.0
+      - scikit-learn==1.9.1
+      - scipy==1.17.1
+      - shapely==2.2.0
+      - simplejpeg==1.9.0
+      - snakemake==9.27.2
+      - tifffile==2026.3.3
+      - timm==1.1.0
+      - torch==2.14.1
+      - torchvision==0.29.1
+      - transformers==5.27.1
+      - webencodings==0.6.1
+      - zarr==3.1.6

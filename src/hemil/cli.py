@@ -2,6 +2,7 @@
 
 import argparse
 import importlib
+import io
 import logging
 import sys
 
@@ -41,6 +42,8 @@ def main(argv: list[str] | None = None) -> int:
 
         return run_snakemake(argv[1:])
     args = _parser(argv[0] if argv else "").parse_args(argv)
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")  # Ids may not fit the locale.
     logging.basicConfig(format="%(message)s")
     logging.getLogger("hemil").setLevel(logging.INFO)
     try:

@@ -21,10 +21,12 @@ rule gather_results:
         "../scripts/gather_results.py"
 
 
+# These rules' inputs are `ancient`: a copied study has arbitrary file times, and gather_results
+# removes their outputs whenever those are out of date.
 rule collect_predictions:
     """Gather all models' predictions into tables."""
     input:
-        ready=ready,
+        ready=ancient(ready),
     output:
         predictions=f"{RESULTS}/predictions.tsv",
         fold_predictions=f"{RESULTS}/fold_predictions.tsv",
@@ -46,10 +48,10 @@ rule collect_predictions:
 rule evaluate_models:
     """Compute metrics with intervals, and compare the models."""
     input:
-        ready=ready,
-        predictions=f"{RESULTS}/predictions.tsv",
-        fold_predictions=f"{RESULTS}/fold_predictions.tsv",
-        site_predictions=f"{RESULTS}/site_predictions.tsv",
+        ready=ancient(ready),
+        predictions=ancient(f"{RESULTS}/predictions.tsv"),
+        fold_predictions=ancient(f"{RESULTS}/fold_predictions.tsv"),
+        site_predictions=ancient(f"{RESULTS}/site_predictions.tsv"),
     output:
         metrics=f"{RESULTS}/metrics.tsv",
         site_metrics=f"{RESULTS}/site_metrics.tsv",

@@ -24,15 +24,13 @@ rule draw_heatmaps:
 rule write_report:
     """Write the one-file report and its figures."""
     input:
-        ready=ready,
-        metrics=f"{RESULTS}/metrics.tsv",
-        site_metrics=f"{RESULTS}/site_metrics.tsv",
-        comparisons=f"{RESULTS}/comparisons.tsv",
+        ready=ancient(ready),
+        metrics=ancient(f"{RESULTS}/metrics.tsv"),
+        site_metrics=ancient(f"{RESULTS}/site_metrics.tsv"),
+        comparisons=ancient(f"{RESULTS}/comparisons.tsv"),
     output:
         html=report(f"{RESULTS}/report.html", caption="../report/report.rst", category="Report"),
-        figures=report(
-            directory(f"{RESULTS}/figures"), patterns=["{name}.svg"], category="Figures"
-        ),
+        figures=report(directory(f"{RESULTS}/figures"), patterns=["{name}.svg"], category="Figures"),
     log:
         "logs/write_report.log",
     conda:
@@ -50,10 +48,10 @@ rule write_report:
 rule write_paper:
     """Write the paper's tables and figures."""
     input:
-        ready=ready,
-        metrics=f"{RESULTS}/metrics.tsv",
-        site_metrics=f"{RESULTS}/site_metrics.tsv",
-        comparisons=f"{RESULTS}/comparisons.tsv",
+        ready=ancient(ready),
+        metrics=ancient(f"{RESULTS}/metrics.tsv"),
+        site_metrics=ancient(f"{RESULTS}/site_metrics.tsv"),
+        comparisons=ancient(f"{RESULTS}/comparisons.tsv"),
     output:
         folder=directory(f"{RESULTS}/paper"),
     log:

@@ -14,7 +14,7 @@ from typing import Any
 import webencodings
 
 from hemil.errors import HemilError
-from hemil.store.files import _uncell
+from hemil.store.files import unquote_cell
 
 # In order of preference: commas turn up inside cells more often than the others do.
 DELIMITERS = "\t;,|"
@@ -61,7 +61,7 @@ def read_pages(path: Path) -> list[Page]:
 
 
 def _line(number: int, raw: list[str], faults: dict[int, str]) -> Line:
-    cells = [_uncell(unicodedata.normalize("NFC", _INVISIBLE.sub("", c)).strip()) for c in raw]
+    cells = [unquote_cell(unicodedata.normalize("NFC", _INVISIBLE.sub("", c)).strip()) for c in raw]
     for index, cell in enumerate(cells):
         if "\ufffd" in cell:
             faults[index] = f"is not UTF-8 text. {_SAVE_AS}"

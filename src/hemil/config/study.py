@@ -43,7 +43,7 @@ class PaperSettings(Settings):
 class Config(Settings):
     """The top level of `config/config.yaml`."""
 
-    samples: list[Path] = []
+    samples: list[Path] = Field(default_factory=list)
     """The sheets, relative to the study's folder. With none, the demo runs."""
     label: str = "label"
     """The column to learn."""

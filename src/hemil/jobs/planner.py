@@ -22,21 +22,11 @@ from hemil.jobs.listing import is_listed
 from hemil.jobs.plan import Job, Plan, product
 from hemil.jobs.scheduling import Schedule
 from hemil.jobs.stamps import Stamp
+from hemil.jobs.summaries import summary_paths
 from hemil.store import Results
 
 FILE_COLUMNS = ("path", "mask", "annotation", "features")
 LIGHT_JOB_FACTOR = 8  # Predicting or drawing a slide is far less work than embedding it.
-SUMMARIES = (
-    "splits.tsv",
-    "predictions.tsv",
-    "fold_predictions.tsv",
-    "site_predictions.tsv",
-    "metrics.tsv",
-    "site_metrics.tsv",
-    "comparisons.tsv",
-    "report.html",
-    "figures",
-)
 
 
 def make_plan(
@@ -269,8 +259,8 @@ def _plan_summaries(schedule: Schedule) -> None:
         for slide in plan.study.slides
     ]
     settings = plan.config.model_dump(mode="json", exclude={"samples", "slides_per_job", "results"})
-    summaries = [*SUMMARIES, "paper"] if plan.config.paper else SUMMARIES
-    is_whole = not plan.jobs and all((plan.results.root / name).exists() for name in summaries)
+    summaries = [plan.results.root / "splits.tsv", *summary_paths(plan)]
+    is_whole = not plan.jobs and all(path.exists() for path in summaries)
     inputs = (dict(plan.keys), plan.fingerprints, rows, settings)
     if schedule.is_due("ready", *inputs, keep=lambda _: is_whole):
         plan.ready = schedule.add("gather_results", "ready", after=list(plan.jobs))

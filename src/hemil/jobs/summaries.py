@@ -13,13 +13,30 @@ COLUMNS = (
     *("split", "label", "predicted"),
 )
 LAST_COLUMN = {"predictions": "flags", "fold_predictions": "fold", "site_predictions": "fold"}
+SUMMARIES = (
+    "predictions.tsv",
+    "fold_predictions.tsv",
+    "site_predictions.tsv",
+    "metrics.tsv",
+    "site_metrics.tsv",
+    "comparisons.tsv",
+    "report.html",
+    "figures",
+)
 Model = tuple[str, str]
 Cells = dict[str, object]
 
 
+def summary_paths(plan: Plan) -> list[Path]:
+    names = [*SUMMARIES, "paper"] if plan.config.paper else SUMMARIES
+    return [plan.results.root / name for name in names]
+
+
 def gather_results(plan: Plan, job: Job, threads: int) -> None:
-    """Drop the heatmaps of slides that have become training slides, and declare results ready."""
+    """Drop the old summaries, and the heatmaps of what have become training slides."""
     results = plan.results
+    for path in summary_paths(plan):
+        remove(path)
     for model in plan.models:
         for scores in results.scores(*model, "any").parent.glob("*.npz"):
             slide = plan.slides.get(scores.stem)

@@ -93,7 +93,7 @@ def _cell(value: object) -> str:
     return f"'{text}" if _FORMULA.match(text) else text
 
 
-def _uncell(text: str) -> str:
+def unquote_cell(text: str) -> str:
     return text[1:] if text.startswith("'") and _FORMULA.match(text) else text
 
 
@@ -108,5 +108,5 @@ def write_table(path: Path, columns: Sequence[str], rows: Iterable[Mapping[str, 
 def read_table(path: Path) -> list[Row]:
     """Read what `write_table` wrote, every cell as text."""
     with path.open(encoding="utf-8", newline="") as file:
-        header, *lines = ([*map(_uncell, line)] for line in csv.reader(file, delimiter="\t"))
+        header, *lines = ([*map(unquote_cell, line)] for line in csv.reader(file, delimiter="\t"))
     return [dict(zip(header, line, strict=True)) for line in lines]

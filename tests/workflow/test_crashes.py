@@ -1,0 +1,57 @@
+"""Whatever interrupts a run, the next one ends with the tables of an unbroken run."""
+
+import os
+import random
+import shutil
+import signal
+import subprocess
+
+import pytest
+from study_factory import command, make_study, run, snakemake, tables
+
+N_KILLS = 20
+
+
+def killed_after(study, seconds):
+    """Start a run and kill all of its processes; return False if it ends first."""
+    with (study / "console.txt").open("w") as console:
+        process = subprocess.Popen(
+            command(study), stdout=console, stderr=console, start_new_session=True
+        )
+    try:
+        assert process.wait(seconds) == 0, (study / "console.txt").read_text()
+    except subprocess.TimeoutExpired:
+        os.killpg(process.pid, signal.SIGKILL)
+        process.wait()
+        return True
+    return False
+
+
+def test_kills_at_random_moments(finished, tmp_path):
+    study, rng, n_kills = make_study(tmp_path), random.Random(0), 0
+    while n_kills < N_KILLS:
+        if killed_after(study, rng.uniform(1.5, 4 + n_kills / 2)):
+            n_kills += 1
+        else:
+            assert tables(study) == tables(finished)
+            shutil.rmtree(study / "results")
+    snakemake(study)
+    assert tables(study) == tables(finished)
+    assert not list(study.glob("results/**/.partial-*"))
+
+
+def test_a_disk_that_fills(finished, tmp_path):
+    results = make_study(tmp_path) / "results"
+    results.mkdir()
+    mount = ["mount", "-t", "tmpfs", "-o", "size=600k", "tmpfs", results]
+    if subprocess.run(mount, capture_output=True).returncode:
+        pytest.skip("needs the right to mount a small file system")
+    try:
+        # Full while tiling, while fetching weights, and while saving the pretrained encoder.
+        for larger in ("8m", "50m", "1g"):
+            assert "No space left" in snakemake(tmp_path, fails=True)
+            run(["mount", "-o", f"remount,size={larger}", results])
+        snakemake(tmp_path)
+        assert tables(tmp_path) == tables(finished)
+    finally:
+        run(["umount", results])

@@ -1,0 +1,172 @@
+"""Whole runs of the workflow, as users start them."""
+
+import json
+import shutil
+import sys
+import zipfile
+
+import numpy as np
+import torch
+import zarr
+from sklearn.metrics import roc_auc_score
+from study_factory import (
+    BIN,
+    CHECKOUT,
+    TINY,
+    edit_sheet,
+    files,
+    make_study,
+    run,
+    snakemake,
+    write_config,
+)
+
+from hemil.jobs.demo import write_slide
+from hemil.jobs.start import lock_study
+from hemil.store import Results, read_table, write_table
+
+
+def metric(root, **wanted):
+    (row,) = (row for row in read_table(root / "metrics.tsv") if wanted.items() <= row.items())
+    return float(row["value"])
+
+
+def test_the_shipped_config_runs_the_demo_and_learns_it(tmp_path):
+    shutil.copytree(CHECKOUT / "config", tmp_path / "config")
+    printed = snakemake(tmp_path)
+    root = tmp_path / "results/demo"
+    assert "runs the demo" in printed
+    assert printed.count("No GPU") == (0 if torch.cuda.is_available() else 1)
+    assert str(root / "report.html") in printed
+    assert metric(root, split="test", level="slide", metric="auc") >= 0.9
+    assert metric(root, split="test", level="tile", metric="auc") >= 0.85
+
+
+def test_a_small_mosaic_cohort_runs_end_to_end(shared, tmp_path):
+    tool = shared / "tools/make_slides.py"
+    run([sys.executable, tool, "cohort", tmp_path / "cohort", "--train", "16", "--test", "10"])
+    write_config(tmp_path, TINY | {"tiles": {"size_px": 96, "mpp": 0.972}, "encoders": "imagenet"})
+    snakemake(tmp_path)
+    root = tmp_path / "results"
+    assert all(24 <= int(row["tiles"]) <= 72 for row in read_table(root / "slides.tsv"))
+    rows = [row for row in read_table(root / "predictions.tsv") if row["split"] == "test"]
+    auc = roc_auc_score([r["label"] == "tumor" for r in rows], [float(r["p_tumor"]) for r in rows])
+    assert len(rows) == 10
+    assert np.isclose(metric(root, split="test", level="slide", metric="auc"), auc)
+
+
+def test_test_labels_change_no_weight_epoch_or_threshold(finished, tmp_path):
+    """A second clean run, too: all that it stores must be the same to the byte."""
+
+    def flip(rows):
+        for row in rows:
+            if row["split"] == "test":
+                row["label"] = {"tumor": "normal", "normal": "tumor"}[row["label"]]
+
+    edit_sheet(make_study(tmp_path), flip)
+    snakemake(tmp_path)
+    assert files(tmp_path / "results/models") == files(finished / "results/models")
+    flipped, first = (read_table(s / "results/predictions.tsv") for s in (tmp_path, finished))
+    assert flipped != first
+    assert [row | {"label": ""} for row in flipped] == [row | {"label": ""} for row in first]
+
+
+def test_three_classes_from_features_alone_with_sites_that_give_them_away(tmp_path):
+    rng, rows = np.random.default_rng(0), []
+    for n in range(90):
+        features = rng.normal(size=(12, 8)).astype(np.float32)
+        features[:, n % 3] += 3
+        torch.save(torch.from_numpy(features), tmp_path / f"{n:03d}.pt")
+        rows.append({"features": f"{n:03d}.pt", "label": "ABC"[n % 3], "site": f"lab-{n % 9}"})
+    write_table(tmp_path / "sheet.tsv", list(rows[0]), rows)
+    aggregators = [{"kind": "mean", "epochs": 5}]
+    own = {"samples": "sheet.tsv", "encoders": "imported", "aggregators": aggregators}
+    write_config(tmp_path, TINY | own)
+    assert "site" in snakemake(tmp_path)
+    root = tmp_path / "results"
+    assert {"p_A", "p_B", "p_C"} < set(read_table(root / "predictions.tsv")[0])
+    for split in ("val", "test", "val-sites"):
+        assert metric(root, split=split, level="patient", metric="auc") > 0.9
+
+
+def test_a_bad_sheet_stops_the_run_before_any_compute(tmp_path):
+    def spoil(rows):
+        rows[1]["path"] = "gone.svs"
+        rows[4]["split"] = "maybe"
+
+    edit_sheet(make_study(tmp_path), spoil)
+    printed = snakemake(tmp_path, fails=True)
+    assert "gone.svs" in printed
+    assert "maybe" in printed
+    assert "Traceback" not in printed
+    assert not (tmp_path / "results").exists()
+
+
+def test_only_the_classifier_needs_labels(tmp_path):
+    edit_sheet(make_study(tmp_path), lambda rows: [row.pop("label") for row in rows])
+    assert "No classifier can be trained" in snakemake(tmp_path, fails=True)
+    assert "embed_slides" in snakemake(tmp_path, "embeddings", "--dry-run")
+
+
+def test_an_unusable_slide_is_listed_and_too_many_stop_training(study):
+    write_slide(study / "cohort/demo-00.tiff", np.full((512, 512, 3), 243, np.uint8))
+    printed = snakemake(study, fails=True)
+    assert "1 of 16 slides are excluded" in printed
+    assert "The log is" in printed
+    statuses = [row["status"] for row in read_table(study / "results/slides.tsv")]
+    assert statuses == ["excluded"] + ["ok"] * 15
+
+    write_config(study, TINY | {"max_excluded": 0.1})
+    snakemake(study)
+    assert "demo-00" not in (study / "results/predictions.tsv").read_text()
+
+
+def test_a_nan_in_a_stored_bag_names_the_slide_and_trains_nothing(study):
+    zarr.open_array(study / "results/embeddings/simsiam/demo-03.zarr/features")[0, 0] = np.nan
+    write_config(study, TINY | {"aggregators": "abmil"})
+    assert "'demo-03' is damaged" in snakemake(study, fails=True)
+    assert not (study / "results/models/simsiam/abmil").exists()
+    assert "abmil" not in (study / "results/metrics.tsv").read_text()
+
+
+def test_a_second_run_at_the_same_time_is_refused(study):
+    (study / "results/report.html").unlink()
+    with lock_study(Results(study / "results")):
+        assert "Another run" in snakemake(study, fails=True)
+
+
+def test_provenance_names_versions_settings_and_inputs(finished):
+    record = json.loads((finished / "results/provenance.json").read_text())
+    assert record["versions"]["numpy"] == np.__version__
+    assert record["config"]["tiles"] == TINY["tiles"]
+    assert len({prints["path"] for prints in record["fingerprints"].values()}) == 16
+
+
+def test_snakemakes_own_report_holds_ours(study):
+    snakemake(study, "--report", study / "run.zip")
+    assert any(
+        "data" in n and n.endswith("report.html")
+        for n in zipfile.ZipFile(study / "run.zip").namelist()
+    )
+
+
+def test_the_workflow_is_a_module_of_another(study):
+    (study / "Snakefile").write_text(
+        f'''
+import yaml
+
+module hemil_study:
+    snakefile: "{CHECKOUT}/workflow/Snakefile"
+    config: yaml.safe_load(open("config/config.yaml"))
+
+use rule * from hemil_study as hemil_*
+
+rule count:
+    input: rules.hemil_all.input
+    output: "count.txt"
+    shell: "wc -l < results/predictions.tsv > {{output}}"
+'''
+    )
+    edit_sheet(study, lambda rows: rows.pop())
+    run([BIN / "snakemake", "count", "--cores", "2"], cwd=study)
+    assert int((study / "count.txt").read_text()) == 1 + 15
