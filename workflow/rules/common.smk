@@ -1,4 +1,4 @@
-"""Plans the run, and looks up each job in the plan."""
+# Plans the run, and looks up each job in the plan.
 
 import os
 import sys
@@ -42,7 +42,7 @@ def plan_run():
     given = parse_config(config)
     settings, results = demo.resolve(given)
     if not workflow.is_main_process:
-        return load_plan(results.root)
+        return load_plan(results)
     if not given.samples:
         logger.info(f"`samples` names no sheet, so this runs the demo, into {results.root}.")
         if not settings.samples[0].exists():
@@ -60,7 +60,9 @@ except HemilError as error:
 RESULTS = str(PLAN.results.root)
 SUMMARY_MB = 3000 + len(PLAN.slides) * len(PLAN.models) // 50
 SUMMARY_MINUTES = 30 + len(PLAN.slides) * len(PLAN.models) // 500
-STAIN_ENV = f"../../envs/{'histomicstk' if PLAN.config.stains.method == 'macenko' else 'hemil'}.yaml"
+STAIN_ENV = (
+    f"../../envs/{'histomicstk' if PLAN.config.stains.method == 'macenko' else 'hemil'}.yaml"
+)
 HELD = ExitStack()
 
 

@@ -14,7 +14,7 @@ rule fetch_encoder:
         mem_mb=memory("fetch_encoder"),
         runtime=minutes("fetch_encoder"),
     params:
-        results=RESULTS,
+        results=PLAN.results,
     message:
         "fetch_encoder {wildcards.name}"
     script:
@@ -37,7 +37,7 @@ rule pretrain_encoder:
         runtime=minutes("pretrain_encoder"),
         gpu=ALL_GPUS,
     params:
-        results=RESULTS,
+        results=PLAN.results,
         slides=slides("pretrain_encoder"),
     message:
         "pretrain_encoder {wildcards.name}: {params.slides}"
@@ -61,7 +61,7 @@ rule embed_slides:
         runtime=minutes("embed_slides"),
         gpu=0 if GPUS else ONE_GPU,
     params:
-        results=RESULTS,
+        results=PLAN.results,
         slides=slides("embed_slides"),
         shares_gpu=True,
     message:
@@ -85,7 +85,7 @@ rule import_features:
         mem_mb=memory("import_features"),
         runtime=minutes("import_features"),
     params:
-        results=RESULTS,
+        results=PLAN.results,
         slides=slides("import_features"),
     message:
         "import_features {wildcards.name}: {params.slides}"

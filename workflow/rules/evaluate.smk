@@ -14,7 +14,7 @@ rule gather_results:
         mem_mb=1000,
         runtime=10,
     params:
-        results=RESULTS,
+        results=PLAN.results,
     message:
         "gather_results"
     script:
@@ -40,7 +40,7 @@ rule collect_predictions:
         mem_mb=doubling(SUMMARY_MB),
         runtime=doubling(SUMMARY_MINUTES),
     params:
-        results=RESULTS,
+        results=PLAN.results,
     script:
         "../scripts/collect_predictions.py"
 
@@ -65,6 +65,6 @@ rule evaluate_models:
         mem_mb=doubling(SUMMARY_MB),
         runtime=doubling(SUMMARY_MINUTES),
     params:
-        results=RESULTS,
+        results=PLAN.results,
     script:
         "../scripts/evaluate_models.py"

@@ -13,7 +13,7 @@ rule draw_heatmaps:
         mem_mb=memory("draw_heatmaps"),
         runtime=minutes("draw_heatmaps"),
     params:
-        results=RESULTS,
+        results=PLAN.results,
         slides=slides("draw_heatmaps"),
     message:
         "draw_heatmaps {wildcards.name}: {params.slides}"
@@ -40,7 +40,7 @@ rule write_report:
         mem_mb=doubling(SUMMARY_MB),
         runtime=doubling(SUMMARY_MINUTES),
     params:
-        results=RESULTS,
+        results=PLAN.results,
     script:
         "../scripts/write_report.py"
 
@@ -63,6 +63,6 @@ rule write_paper:
         mem_mb=doubling(SUMMARY_MB),
         runtime=doubling(SUMMARY_MINUTES),
     params:
-        results=RESULTS,
+        results=PLAN.results,
     script:
         "../scripts/write_paper.py"

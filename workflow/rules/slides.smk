@@ -13,7 +13,7 @@ rule tile_slides:
         mem_mb=memory("tile_slides"),
         runtime=minutes("tile_slides"),
     params:
-        results=RESULTS,
+        results=PLAN.results,
         slides=slides("tile_slides"),
     message:
         "tile_slides {wildcards.name}: {params.slides}"
@@ -36,7 +36,7 @@ rule fit_stains:
         mem_mb=memory("fit_stains"),
         runtime=minutes("fit_stains"),
     params:
-        results=RESULTS,
+        results=PLAN.results,
         slides=slides("fit_stains"),
     message:
         "fit_stains {wildcards.name}: {params.slides}"
@@ -60,7 +60,7 @@ rule list_slides:
         mem_mb=1000,
         runtime=10,
     params:
-        results=RESULTS,
+        results=PLAN.results,
     message:
         "list_slides {wildcards.name}"
     script:

@@ -14,7 +14,7 @@ rule train_fold:
         runtime=minutes("train_fold"),
         gpu=ONE_GPU,
     params:
-        results=RESULTS,
+        results=PLAN.results,
         slides=slides("train_fold"),
     message:
         "train_fold {wildcards.name}: {params.slides}"
@@ -37,7 +37,7 @@ rule save_model:
         mem_mb=memory("save_model"),
         runtime=minutes("save_model"),
     params:
-        results=RESULTS,
+        results=PLAN.results,
     message:
         "save_model {wildcards.name}"
     script:
@@ -60,7 +60,7 @@ rule predict_slides:
         runtime=minutes("predict_slides"),
         gpu=ONE_GPU,
     params:
-        results=RESULTS,
+        results=PLAN.results,
         slides=slides("predict_slides"),
     message:
         "predict_slides {wildcards.name}: {params.slides}"

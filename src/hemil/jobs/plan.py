@@ -153,6 +153,6 @@ class Plan:
         write_text(self.results.state / "plan.json", TypeAdapter(Plan).dump_json(self).decode())
 
 
-def load_plan(root: Path) -> Plan:
+def load_plan(results: Results) -> Plan:
     """Read the plan of the latest run in a results folder."""
-    return TypeAdapter(Plan).validate_json((Results(root).state / "plan.json").read_bytes())
+    return TypeAdapter(Plan).validate_json((results.state / "plan.json").read_bytes())

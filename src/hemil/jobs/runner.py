@@ -43,7 +43,7 @@ def log_to(path: str) -> Iterator[None]:
 def run_job(snakemake: Any, work: Callable[[Plan, Job, int], None]) -> None:
     """Do the planned job that a script's `snakemake` object stands for, and write its receipt."""
     with log_to(snakemake.log[0]):
-        plan, receipt = load_plan(Path(snakemake.params.results)), snakemake.output.receipt
+        plan, receipt = load_plan(snakemake.params.results), snakemake.output.receipt
         if receipt not in plan.jobs:
             raise HemilError("A later run has taken over this study; it will do this job.")
         shared = snakemake.params.get("shares_gpu", False)
@@ -61,4 +61,4 @@ def run_job(snakemake: Any, work: Callable[[Plan, Job, int], None]) -> None:
 def run_summary(snakemake: Any, work: Callable[[Plan], None]) -> None:
     """Write one of the study-wide files."""
     with log_to(snakemake.log[0]):
-        work(load_plan(Path(snakemake.params.results)))
+        work(load_plan(snakemake.params.results))
