@@ -2,6 +2,7 @@ import html
 import re
 import shutil
 from dataclasses import replace
+from typing import get_args
 from xml.etree import ElementTree
 
 import numpy as np
@@ -9,11 +10,11 @@ import pytest
 from made_up_study import MARKUP, make_study, rows_of
 from sklearn.metrics import confusion_matrix, roc_auc_score
 
-from hemil.config.aggregators import KINDS
+from hemil.config.aggregators import KINDS, AggregatorSettings
 from hemil.report import gallery, tables, write_report
 from hemil.report.figures import curves
 from hemil.report.findings import Findings, Scope, decimals
-from hemil.report.methods import AGGREGATORS, methods
+from hemil.report.methods import AGGREGATORS, FEATURES, GRAPHS, OPTIMISERS, methods
 from hemil.report.pictures import top_tiles
 from hemil.report.verdicts import ModelName
 from hemil.slide import read_record
@@ -179,12 +180,19 @@ def test_methods_follow_the_settings(tmp_path):
         "random weights, pooled at layers 2 and 3",
         "7 epochs on 4,321 tiles of 2 training slides",
         "their eosin",
-        "itself alone; mean gates; sum pooling",
+        "two graph layers, linking each tile to itself alone; mean gates; sum pooling",
         "learning rate 0.0002",
         "150 Bayesian",
     ):
         assert phrase in text
+
+
+def test_the_methods_have_words_for_every_choice_in_the_config():
+    fields = AggregatorSettings.model_fields
+
     assert set(AGGREGATORS) == set(KINDS)
+    for key, words in {"features": FEATURES, "graph": GRAPHS, "optimizer": OPTIMISERS}.items():
+        assert set(words) == set(get_args(fields[key].annotation))
 
 
 def test_an_imperfect_score_is_never_rounded_to_one():

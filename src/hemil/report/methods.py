@@ -26,6 +26,11 @@ GRAPHS = {
     "self": "linking each tile to itself alone",
     "shuffled": "linking each tile to random tiles",
 }
+FEATURES = {
+    "raw": "Features were",
+    "standardised": "Features were standardised and",
+    "filtered": "Features were scaled to damp what shifts whole slides, and",
+}
 OPTIMISERS = {"lookahead": "RAdam with Lookahead", "adam": "Adam", "sgd": "SGD with momentum"}
 STAINS = {"h": "haematoxylin", "e": "eosin"}
 
@@ -120,9 +125,10 @@ def _encoder(findings: Findings, encoder: EncoderSettings) -> str:
         stains = " or ".join(STAINS[stain] for stain in encoder.stains)
         views = f"reduced to their {stains} ({findings.config.stains.method.title()}'s method)"
     seen = saved["pretraining"]
+    anchor = ", held close to the starting network" if encoder.variant == "tuned" else ""
     return (
         f"Tiles were embedded by {network}, trained further without labels by SimSiam "
-        f"({encoder.variant} variant) for {counted(encoder.epochs, 'epoch')} on "
+        f"({encoder.variant} variant{anchor}) for {counted(encoder.epochs, 'epoch')} on "
         f"{seen['n_tiles']:,} tiles of {counted(len(seen['slide_ids']), 'training slide')}, "
         f"with some views {views}."
     )
@@ -135,10 +141,16 @@ def _aggregator(findings: Findings, settings: AggregatorSettings) -> str:
         links = GRAPHS[settings.graph]
         if number := findings.n_unplaced(findings.lead.encoder):
             links += f", except in {counted(number, 'slide')} with no tile positions"
-        details = [links, f"{settings.reduction} gates", f"{settings.pooling} pooling", *details]
-    features = "Features" if settings.features == "raw" else f"{settings.features.title()} features"
+        printed = settings.options.get("printed", settings.recipe == "paper")
+        layers = "two graph layers" if printed else "one residual graph layer"
+        details = [
+            f"{layers}, {links}",
+            f"{settings.reduction} gates",
+            f"{settings.pooling} pooling",
+            *details,
+        ]
     detail = f" ({'; '.join(details)})" if details else ""
-    return f"{features} were aggregated by {what}{detail}."
+    return f"{FEATURES[settings.features]} aggregated by {what}{detail}."
 
 
 def _training(settings: AggregatorSettings) -> str:
@@ -146,12 +158,14 @@ def _training(settings: AggregatorSettings) -> str:
     if settings.final_learning_rate is not None:
         rate += f" falling to {settings.final_learning_rate:g}"
     balance = ", drawing classes equally often" if settings.balance else ""
-    stop = "" if settings.patience is None else f" (patience {settings.patience})"
+    least = f"at least {settings.min_epochs}; " if settings.min_epochs else ""
+    stop = "" if settings.patience is None else f" ({least}patience {settings.patience})"
     weights = "averaged weights" if settings.average else "weights"
     return (
         f"It was trained on slide labels alone by {OPTIMISERS[settings.optimizer]} ({rate}, "
-        f"weight decay {settings.weight_decay:g}) for up to {counted(settings.epochs, 'epoch')}"
-        f"{stop}{balance}, keeping the {weights} of the epoch with the least validation loss."
+        f"weight decay {settings.weight_decay:g}, {counted(settings.bags_per_step, 'slide')} a "
+        f"step) for up to {counted(settings.epochs, 'epoch')}{stop}{balance}, keeping the "
+        f"{weights} of the epoch with the least validation loss."
     )
 
 

@@ -63,8 +63,9 @@ def _sites(findings: Findings) -> Iterator[Worry]:
             f"with sites shared. {text}"
         )
     if text:
-        unguarded = findings.config.evaluation.group_by != "site"
-        yield Worry("Where a slide comes from predicts its label", text, grave=unguarded)
+        by_site = findings.config.evaluation.group_by == "site"
+        guarded = by_site and text.startswith(f"{CONFOUNDED} site")
+        yield Worry("Where a slide comes from predicts its label", text, grave=not guarded)
 
 
 def _chance(findings: Findings) -> Iterator[Worry]:
@@ -140,13 +141,13 @@ def _few_patients(findings: Findings) -> Iterator[Worry]:
             name: n_patients(verdict for verdict in verdicts if verdict.label == name)
             for name in findings.study.classes
         }
-        small = [f"{name} {n}" for name, n in sizes.items() if n < FEW_PATIENTS]
+        small = [f"{n} in {name}" for name, n in sizes.items() if n < FEW_PATIENTS]
         if small and findings.auc(scope):
-            few.append(f"{findings.name(scope)} ({listed(small, 5)}).")
+            few.append(f"{findings.name(scope)} has {listed(small, 5)}.")
             grave |= scope == findings.headline and min(sizes.values()) < VERY_FEW_PATIENTS
     if few:
         advice = f"With under {FEW_PATIENTS} patients in a class, a few of them change the result."
-        yield Worry("Few patients", " ".join([*few, advice]), grave)
+        yield Worry("Few patients", " ".join([advice, *few]), grave)
 
 
 def _sheet_warnings(findings: Findings) -> Iterator[Worry]:
@@ -179,7 +180,7 @@ def _exclusions(findings: Findings) -> Iterator[Worry]:
     shares = [f"{n} of {totals[label]} {label or 'unlabelled'}" for label, n in lost.most_common()]
     yield Worry(
         f"{counted(len(findings.excluded), 'slide')} excluded",
-        f"Left out of every figure: {listed(shares)}. Excluded slides, below, says why.",
+        f"Left out of every figure: {listed(shares)}. The reasons are listed below.",
     )
 
 
