@@ -1,0 +1,14 @@
+"""The default aggregator without its gate, for `accuracy.py`."""
+
+import torch
+
+from hemil.mil import Scores, Tiles
+from hemil.mil.aggregators.gat import GraphAggregator
+
+
+class Ungated(GraphAggregator):
+    """Every tile gets the same weight."""
+
+    def forward(self, tiles: Tiles) -> Scores:
+        votes = super().forward(tiles).tile_logits
+        return Scores(votes.mean(0), torch.full_like(votes[:, 0], 1 / len(votes)), votes)
