@@ -5,10 +5,10 @@ import os
 
 import numpy as np
 import pytest
+import slide_samples as samples
 import tifffile
 from openslide import OpenSlide, OpenSlideError
 
-import slide_samples as samples
 from hemil.errors import HemilError, UnusableSlide
 from hemil.slide import TileGrid, open_slide, read_tiles
 

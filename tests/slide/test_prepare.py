@@ -5,9 +5,9 @@ import sys
 import numpy as np
 import pydicom
 import pytest
+import slide_samples as samples
 from PIL import Image
 
-import slide_samples as samples
 from hemil.errors import HemilError
 from hemil.slide import read_grid, read_record, read_stains, slide_files
 from hemil.store import read_table

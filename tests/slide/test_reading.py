@@ -5,13 +5,13 @@ from collections import Counter
 
 import numpy as np
 import pytest
+import slide_samples as samples
 import tifffile
 from hypothesis import given
 from hypothesis import strategies as st
 from openslide import OpenSlide
 from PIL import Image, ImageCms
 
-import slide_samples as samples
 from hemil.config import MaskSettings, TileSettings
 from hemil.slide import COLOUR_RULE, TileGrid, open_slide, read_tiles, tile_slide
 from hemil.slide.tiff_level import TiffLevel

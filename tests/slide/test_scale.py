@@ -1,8 +1,8 @@
 import pytest
+import slide_samples as samples
 from hypothesis import given
 from hypothesis import strategies as st
 
-import slide_samples as samples
 from hemil.config import TileSettings
 from hemil.errors import UnusableSlide
 from hemil.slide import open_slide, read_grid

@@ -6,10 +6,10 @@ import numpy as np
 import pytest
 from scipy.optimize import nnls
 from sklearn.decomposition import DictionaryLearning
+from slide_samples import EOSIN, HAEMATOXYLIN
 
 from hemil.errors import HemilError
 from hemil.slide.stains import SPARSITY, densities, fit_stains, optical_density, vahadane
-from slide_samples import EOSIN, HAEMATOXYLIN
 
 PLANTED = np.array([stain / np.linalg.norm(stain) for stain in (HAEMATOXYLIN, EOSIN)])
 

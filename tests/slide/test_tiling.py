@@ -3,10 +3,10 @@ import json
 import numpy as np
 import pytest
 import shapely
+import slide_samples as samples
 from hypothesis import given
 from hypothesis import strategies as st
 
-import slide_samples as samples
 from hemil.config import TileSettings
 from hemil.errors import UnusableSlide
 from hemil.slide import read_grid

@@ -1,9 +1,9 @@
 import cv2
 import numpy as np
 import pytest
+import slide_samples as samples
 from PIL import Image
 
-import slide_samples as samples
 from hemil.config import MaskSettings, TileSettings
 from hemil.slide import open_slide, read_grid, tile_slide
 from hemil.slide.colours import is_dark_field
@@ -135,6 +135,16 @@ def test_dark_lymph_nodes_beside_black_are_not_taken_for_pen(overview, density):
     assert tissue[plainly_stained(picture)].mean() > 0.99
     assert tissue[picture.max(axis=2) < 10].mean() < 0.001
     assert not is_dark_field(picture)
+
+
+@pytest.mark.parametrize("colour", [(200, 30, 40), (25, 20, 25), (30, 50, 180)])
+def test_a_needle_core_is_not_taken_for_the_mark_that_touches_it(shared, colour):
+    with open_slide(shared / "data/slides/TCGA-CR-7395-01A-01-TS1.svs", 0.5) as slide:
+        core = slide.read_region(900, 1200, 180, 50, 16)
+    picture = cv2.circle(samples.on_glass(core, 60), (55, 85), 20, colour, -1)
+    tissue, _ = find_tissue(picture, 16)
+    assert not tissue[75:95, 45:65].any()
+    assert tissue[60:110, 100:240].mean() > 0.95
 
 
 def test_grey_glass_edges_and_black_blocks_are_dropped(overview):

@@ -14,7 +14,7 @@ Plane = Float32[np.ndarray, "height width"]
 
 # From the densities of red, green and blue to: darkness, magenta against green, blue against red.
 _AXES = np.array([[1 / 3, 1 / 3, 1 / 3], [-0.5, 1, -0.5], [0.866, 0, -0.866]], np.float32)
-MAX_GLASS_CHROMA = 0.1
+MAX_GLASS_CHROMA = 0.06
 
 
 @dataclass(frozen=True)

@@ -16,53 +16,57 @@ REACH_UM = 2000
 def find_ink(colours: Colours, stained: Mask, mpp: float) -> Mask:
     """Return the pen strokes. `stained` marks the pixels with a hue that H&E can have."""
     darkness, chroma, hue = colours.darkness, colours.chroma, colours.hue
-    stroke, reach = max(3, MIN_STROKE_UM / mpp), REACH_UM / mpp
+    stroke = max(3, MIN_STROKE_UM / mpp)
+    strong = stained & (chroma > 0.15)
+    grain = _grain(darkness, strong)
 
+    def follow(seeds: Mask, amount: Plane, least: float, allowed: Mask) -> Mask:
+        """Extend `seeds` along the band in which `amount` stands above its surroundings."""
+        if not seeds.any():
+            return seeds
+        band = opened(allowed & (amount - _surroundings(amount, mpp) > least), stroke)
+        # A needle core on glass is such a band too, but has the full grain of tissue.
+        on_tissue = _surroundings(darkness, mpp) > 0.1
+        sure = opened(band & (on_tissue | (grain < 0.6)), stroke)
+        return spread(spread(seeds, sure, REACH_UM / mpp), band, 2 * stroke)
+
+    # Over pink tissue, blue ink turns violet.
     foreign = opened(~stained & (chroma > 0.12), stroke)
-    if foreign.any():  # Over pink tissue, blue ink turns violet.
-        faint = _above_surroundings(chroma * np.sin(np.radians(hue)), mpp) > 0.5
-        foreign = spread(foreign, opened(faint, stroke), reach)
+    foreign = follow(foreign, chroma * np.sin(np.radians(hue)), 0.5, hue > 0)
 
     # Red ink absorbs blue nearly as much as green; eosin lets much more of it through.
     red = opened(stained & (chroma > 0.85 * darkness) & (hue < -42) & (chroma > 0.9), stroke)
-    if red.any():
-        redness = chroma * np.cos(np.radians(hue + 60))
-        faint = (hue < -25) & (_above_surroundings(redness, mpp) > 0.3)
-        red = spread(red, opened(stained & faint, stroke), reach)
+    red = follow(red, chroma * np.cos(np.radians(hue + 60)), 0.3, stained & (hue < -25))
 
     # Black ink darkens all channels; dense nuclei are as dark, but more purple.
-    well_stained = darkness[stained & (chroma > 0.2)]
-    too_dark = max(1.7, 2.5 * float(np.median(well_stained))) if well_stained.size else 1.7
-    unscanned = grown(opened((darkness > 3) & (chroma < 0.1), 2 * stroke), stroke)
-    black = opened((chroma < 0.45 * darkness) & (darkness > too_dark) & ~unscanned, stroke)
-    if black.any():
-        faint = (chroma < 0.52 * darkness) & (_above_surroundings(darkness, mpp) > 0.45)
-        black = spread(black, opened(faint & ~unscanned, stroke), reach)
+    too_dark = max(1.7, 2.5 * float(np.median(darkness[strong]))) if strong.any() else 1.7
+    scanned = ~grown(opened((darkness > 3) & (chroma < 0.1), 2 * stroke), stroke)
+    black = opened(scanned & (chroma < 0.45 * darkness) & (darkness > too_dark), stroke)
+    black = follow(black, darkness, 0.45, scanned & (chroma < 0.52 * darkness))
 
     ink = foreign | red | black
-    return grown(ink | _smooth_strokes(colours, stained & ~ink, stroke, mpp), 1)
+    return grown(ink | _smooth_strokes(strong & ~ink, grain, stroke, mpp), 1)
 
 
-def _above_surroundings(plane: Plane, mpp: float) -> Plane:
-    """Return what is left of `plane` once all that is wider than a stroke is taken away."""
+def _surroundings(plane: Plane, mpp: float) -> Plane:
+    """Return `plane` without the peaks that are narrow enough to be strokes."""
     side = int(MAX_STROKE_UM / mpp) | 1
-    return cv2.morphologyEx(plane, cv2.MORPH_TOPHAT, np.ones((side, side), np.uint8))
+    return cv2.morphologyEx(plane, cv2.MORPH_OPEN, np.ones((side, side), np.uint8))
 
 
-def _smooth_strokes(colours: Colours, stained: Mask, stroke: float, mpp: float) -> Mask:
-    """Find pink and violet pen: long, beside glass, and far smoother than the slide's tissue."""
-    darkness = colours.darkness
-    strong = stained & (colours.chroma > 0.15)
-    inner = strong & ~grown(~strong, 2)
-    if not inner.any():
-        return inner
+def _grain(darkness: Plane, strong: Mask) -> Plane:
+    """Return the fine texture at each place, where that of the slide's grainier tissue is 1."""
     # A median follows a stroke's edges and streaks, but not the grain of tissue.
-    grain = np.abs(darkness - cv2.medianBlur(darkness, 3))
-    grain = cv2.blur(grain, (5, 5)) / (darkness.clip(min=0) + 0.2)
-    smooth = opened(strong & (grain < 0.25 * np.percentile(grain[inner], 75)), stroke)
-    if not smooth.any():
-        return smooth
-    strokes = spread(smooth, strong, stroke)
+    grain = cv2.blur(np.abs(darkness - cv2.medianBlur(darkness, 3)), (5, 5))
+    grain /= darkness.clip(min=0) + 0.2
+    inner = strong & ~grown(~strong, 2)
+    usual = float(np.percentile(grain[inner], 75)) if inner.any() else 0
+    return grain / usual if usual else np.ones_like(grain)
+
+
+def _smooth_strokes(strong: Mask, grain: Plane, stroke: float, mpp: float) -> Mask:
+    """Find pink and violet pen: long, beside glass, and far smoother than the slide's tissue."""
+    strokes = spread(opened(strong & (grain < 0.25), stroke), strong, stroke)
     pieces = Pieces(strokes)
     rim = strokes & grown(~strokes, 1)
     n_rim = pieces.count(rim)

@@ -91,7 +91,8 @@ def vahadane(od: Float[np.ndarray, "pixel 3"], sparsity: float = SPARSITY) -> St
                 stains[this] = direction / np.linalg.norm(direction)
         if np.abs(stains - before).max() < 1e-4:
             break
-    return np.where(amounts.any(axis=0)[:, None], stains, np.nan)
+    stains[~amounts.any(axis=0)] = np.nan
+    return stains
 
 
 def _macenko(od: Float[np.ndarray, "pixel 3"]) -> Stains:

@@ -29,7 +29,8 @@ def open_tiff(path: Path) -> Pyramid:
         if not tiff.is_ome:
             for other in tiff.series:
                 for level in other.levels:
-                    images.setdefault(_area(level.keyframe), _planes(level))
+                    if level.keyframe.is_reduced:
+                        images.setdefault(_area(level.keyframe), _planes(level))
         levels: list[Level] = []
         for _, planes in sorted(images.items(), reverse=True):
             page = planes[0].keyframe

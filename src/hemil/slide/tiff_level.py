@@ -65,7 +65,7 @@ class TiffLevel(Level):
 
     def read(self, window: Window, decoded: Mapping[int, Pixels] | None = None) -> Pixels:
         (_, width, part_x), (_, height, part_y) = self._spans(window)
-        pixels = np.full((height, width, 3), WHITE, np.uint8)
+        pixels: Pixels = np.full((height, width, 3), WHITE, np.uint8)
         for index, source, target in self._pieces(window):
             stored = decoded[index] if decoded else self.decode(index, window.shrink)
             pixels[target] = stored[source]

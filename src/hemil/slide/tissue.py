@@ -66,7 +66,7 @@ def _has_stain_hue(colours: Colours) -> Mask:
     """Mark the hues between red and blue, however faint."""
     darkness, chroma, hue = colours.darkness, colours.chroma, colours.hue
     # Shadows, dust, glue and coverslip edges are tinted, but much greyer than stain.
-    coloured = (chroma > MIN_CHROMA / 3) & ((chroma > 0.4 * darkness) | (chroma > 0.04 + 0.08 * darkness))
+    coloured = chroma > np.minimum(0.3 * darkness, 0.04 + 0.08 * darkness).clip(min=MIN_CHROMA / 3)
     # Haematoxylin alone is as blue as ink, but duller.
     dull = (darkness < 0.4) | (chroma < 0.95 * darkness)
     return coloured & (hue > -70) & ((hue < 48) | ((hue < 68) & dull))
@@ -76,7 +76,9 @@ def _without_debris(mask: Mask, colours: Colours, mpp: float) -> Mask:
     """Drop the pieces that are grey on the whole, and specks far from any larger piece."""
     pieces = Pieces(mask)
     chroma = pieces.total(colours.chroma)
-    coloured = (chroma > 0.25 * pieces.total(colours.darkness)) & (pieces.area >= 4)
+    # A piece too large to be dust may be dully stained.
+    purity = np.where(pieces.area * mpp**2 > 1000**2, 0.15, 0.25)
+    coloured = (chroma > purity * pieces.total(colours.darkness)) & (pieces.area >= 4)
     plain_stain = coloured * pieces.total((colours.chroma - 2 * MIN_CHROMA).clip(min=0)) * mpp**2
     # On a slide with nothing larger, a speck is the specimen.
     large = plain_stain >= np.clip(plain_stain.max() / 2, MIN_SPECK, MIN_PIECE)
