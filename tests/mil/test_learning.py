@@ -20,7 +20,7 @@ def cohort(request, tmp_path_factory):
 def test_each_aggregator_learns_a_planted_signal_and_finds_its_tiles(kind, cohort, tmp_path):
     names, slides = cohort
     classes, positive = sorted(names), names[1] if len(names) == 2 else None
-    entry = {"kind": kind, "epochs": 2, "min_draws": 72, "learning_rate": 0.02}
+    entry = {"kind": kind, "epochs": 2, "min_draws": 96, "learning_rate": 0.03, "bags_per_step": 2}
     if kind in ("mean", "max"):
         entry["learning_rate"] = 0.1
     else:

@@ -28,6 +28,7 @@ PAPER: dict[str, Any] = {
     "bags_per_step": 1,
     "epochs": 50,
     "patience": None,
+    "warmup_epochs": 0,
     "min_draws": 0,
     "balance": False,
     "average": False,
@@ -38,9 +39,11 @@ _CLAM |= {"epochs": 200, "min_epochs": 50, "patience": 20}
 _RNN = {"optimizer": "sgd", "learning_rate": 0.1, "epochs": 100, "bags_per_step": 128}
 _DSMIL = {"betas": (0.5, 0.9), "weight_decay": 1e-3, "final_learning_rate": 5e-6}
 _TRANSMIL = _RADAM | {"bags_per_step": 2, "epochs": 200, "patience": 10}
+_GAT = {"features": "filtered", "learning_rate": 1e-2, "weight_decay": 2.0, "bags_per_step": 8}
+_GAT |= {"epochs": 16, "warmup_epochs": 7, "min_draws": 192}
 
 KINDS = {
-    "gat": Kind("gat:GraphAggregator", _RADAM | {"pooling": "sum"}),
+    "gat": Kind("gat:GraphAggregator", _RADAM | {"pooling": "sum"}, _GAT),
     "mean": Kind("pooling:MeanPooling", {}, {"learning_rate": 5e-3}),
     "max": Kind("pooling:MaxPooling", {}, {"learning_rate": 5e-3}),
     "mil-score": Kind("mil_score:MilScore", {"epochs": 100}),
@@ -49,7 +52,7 @@ KINDS = {
     "clam-sb": Kind("clam:ClamSingleBranch", _CLAM),
     "clam-mb": Kind("clam:ClamMultiBranch", _CLAM),
     "dsmil": Kind("dsmil:Dsmil", _DSMIL),
-    "transmil": Kind("transmil:TransMil", _TRANSMIL, {"learning_rate": 5e-4, "patience": 3}),
+    "transmil": Kind("transmil:TransMil", _TRANSMIL, {"learning_rate": 1e-3, "patience": 2}),
 }
 _OWN_CLASS = re.compile(r"\w+(\.\w+)*:\w+")
 _GAT_KEYS = ("graph", "reduction", "pooling")
@@ -66,8 +69,9 @@ class AggregatorSettings(Entry):
     `default` is the values given here, with a few changes by kind."""
     options: dict[str, JsonValue] = Field(default_factory=dict)
     """Keyword arguments of the aggregator's class, such as `width`."""
-    features: Literal["raw", "standardised", "whitened"] = "standardised"
-    """How features are scaled, by statistics of the fold's training slides."""
+    features: Literal["raw", "standardised", "filtered"] = "standardised"
+    """How features are scaled, by statistics of the fold's training slides. `filtered`, the
+    default of `gat`, also damps what shifts whole slides, such as stain and scanner."""
     graph: Literal["grid", "self", "shuffled"] = "grid"
     """`gat` and your own classes: link each tile to its neighbours, to itself alone, or to
     random tiles."""
@@ -77,28 +81,31 @@ class AggregatorSettings(Entry):
     """`gat`: whether the gated sum of the tiles is divided by the sum of the gates."""
     optimizer: Literal["lookahead", "adam", "sgd"] = "lookahead"
     """Lookahead around RAdam, Adam, or SGD with Nesterov momentum."""
-    learning_rate: float = Field(1e-3, gt=0)
+    learning_rate: float = Field(2e-3, gt=0)
     """The optimiser's step size."""
     final_learning_rate: float | None = Field(None, ge=0)
     """If set, the rate falls to this along a cosine over `epochs`."""
-    weight_decay: float = Field(1e-2, ge=0)
+    weight_decay: float = Field(1.0, ge=0)
     """Decoupled and on matrices only under `lookahead`; otherwise an L2 penalty on all weights."""
     betas: tuple[_Decay, _Decay] = (0.9, 0.99)
     """Decay of the gradient's mean and of its square. SGD's momentum is the first."""
-    bags_per_step: int = Field(1, ge=1)
+    bags_per_step: int = Field(4, ge=1)
     """Bags whose gradients are averaged for one update."""
-    epochs: int = Field(50, ge=1)
+    epochs: int = Field(30, ge=1)
     """The most passes over the training slides."""
-    patience: int | None = Field(5, ge=1)
+    patience: int | None = Field(3, ge=1)
     """Stop after this many epochs with no lower validation loss; `null` never stops early."""
     min_epochs: int = Field(0, ge=0)
     """Do not stop early before this many epochs."""
+    warmup_epochs: int = Field(2, ge=0)
+    """Never choose one of this many first epochs, unless it is the last. A few validation slides
+    often prefer a model that is merely still unsure."""
     min_draws: int = Field(128, ge=0)
     """An epoch goes over a small cohort again until it has drawn this many bags."""
     balance: bool = True
     """Draw each class equally often."""
     average: bool = True
-    """Validate and keep a running average of the weights over about one epoch."""
+    """Validate and keep a running average of the weights over the last quarter of the steps."""
 
     @model_validator(mode="before")
     @classmethod

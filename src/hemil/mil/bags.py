@@ -20,6 +20,7 @@ from hemil.store import Bag, read_bag
 
 MEMORY_BYTES = 2 * 2**30
 SAMPLE_TILES = 32_768
+MIN_SAMPLE_TILES = 32
 # Below this, casting the weights costs more than bfloat16 saves.
 MIN_FAST_TILES = 256
 
@@ -56,7 +57,8 @@ class FoldBags:
         means: list[np.ndarray] = []
         samples, rng = [], np.random.default_rng(0)
         # Each slide gets an even share of the sample, so that large ones do not set the scale.
-        shares = np.diff(np.linspace(0, SAMPLE_TILES, n_train + 1).round()).astype(int)
+        share = max(SAMPLE_TILES // n_train, MIN_SAMPLE_TILES)
+        sampled = set(rng.permutation(n_train)[: SAMPLE_TILES // share].tolist())
         for row, slide in enumerate(slides):
             bag = read_bag(slide.bag)
             if means and bag.features.shape[1] != len(means[0]):
@@ -65,14 +67,17 @@ class FoldBags:
                     f"'{slides[0].slide_id}' has {len(means[0])}. Use one encoder for all slides."
                 )
             means.append(bag.features.mean(0, dtype=np.float64))
-            if row < n_train:
-                samples.append(bag.features[rng.permutation(len(bag.features))[: shares[row]]])
+            if row in sampled:
+                chosen = rng.permutation(len(bag.features))[:share]
+                samples.append(torch.from_numpy(bag.features[chosen]))
             if bag.features.nbytes <= self._room:
                 held[row] = bag
                 self._room -= bag.features.nbytes
             progress.advance()
         self.means = np.stack(means)
-        self.scaler = fit_scaler(settings.features, torch.from_numpy(np.concatenate(samples)))
+        self.scaler = fit_scaler(
+            settings.features, samples, [slides[row].label for row in sorted(sampled)]
+        )
         del samples
 
         self._bags: list[Tiles | Path] = []

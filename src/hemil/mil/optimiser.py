@@ -16,6 +16,8 @@ from hemil.config import AggregatorSettings
 
 LOOKAHEAD_STEPS = 6
 LOOKAHEAD_SHARE = 0.5
+# The running average looks back over about this share of the steps so far.
+AVERAGED_SHARE = 0.25
 EPSILON = 1e-8
 
 
@@ -58,7 +60,7 @@ class Optimiser:
         if step % LOOKAHEAD_STEPS == 0 and settings.optimizer == "lookahead":
             self.weights.copy_(state["slow"].lerp_(self.weights, LOOKAHEAD_SHARE))
         if settings.average and (step % LOOKAHEAD_STEPS == 0 or step % self.n_steps == 0):
-            share = min(1, LOOKAHEAD_STEPS / min(step, self.n_steps))
+            share = min(1, LOOKAHEAD_STEPS / (AVERAGED_SHARE * step))
             state["average"].lerp_(self.weights, share)
 
     def swap_average(self) -> None:

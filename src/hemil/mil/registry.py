@@ -30,7 +30,7 @@ def build_aggregator(settings: AggregatorSettings, n_features: int, n_classes: i
     cls = aggregator_class(settings.kind)
     try:
         return cls(n_features, n_classes, **cls.options_from(settings))
-    except (TypeError, ValueError) as error:
+    except (TypeError, ValueError, RuntimeError) as error:
         raise HemilError(
             f"The aggregator '{settings.name}' cannot be built with the options "
             f"{settings.options} ({error}). Correct its `options` in the config."

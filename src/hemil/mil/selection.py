@@ -47,11 +47,12 @@ class Selection:
     def _choose(self, logits: np.ndarray, voters: np.ndarray) -> tuple[int, bool]:
         """Return the best epoch, and whether these slides alone would have stopped training."""
         labels = self.labels[voters]
-        if len(np.unique(labels)) < 2:
-            # Slides of one class would choose the epoch that is most biased towards it.
+        first = self.settings.warmup_epochs
+        # Slides of one class would choose the epoch that is most biased towards it.
+        if len(np.unique(labels)) < 2 or len(logits) <= first:
             return len(logits) - 1, False
-        best, least, patience = 0, np.inf, self.settings.patience or np.inf
-        for epoch, outputs in enumerate(logits):
+        best, least, patience = first, np.inf, self.settings.patience or np.inf
+        for epoch, outputs in enumerate(logits[first:], first):
             if (loss := balanced_loss(outputs[voters], labels)) < least:
                 best, least = epoch, loss
             if epoch - best >= patience and epoch + 1 >= self.settings.min_epochs:

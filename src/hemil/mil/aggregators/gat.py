@@ -1,4 +1,4 @@
-"""The paper's aggregator: two graph attention layers and a global attention gate."""
+"""The paper's aggregator: graph attention between neighbours, then a global attention gate."""
 
 from typing import Any
 
@@ -10,8 +10,42 @@ from torch.nn import functional as F
 from hemil.config import AggregatorSettings
 from hemil.mil.aggregators.base import Aggregator, Scores, Tiles
 from hemil.mil.aggregators.graph_attention import GraphAttention
+from hemil.mil.aggregators.layers import dropout
 
 BLOCK_ELEMENTS = 2**24
+FEATURE_DROPOUT = 0.5
+# Gates start nearly shut, where the sigmoid still has room to set one tile far above the rest.
+GATE_OFFSET = -3.0
+
+
+class PrintedLayers(nn.Module):
+    """Two graph attention layers (Eq. 10 and 11)."""
+
+    def __init__(self, n_features: int, width: int) -> None:
+        super().__init__()
+        self.first = GraphAttention(n_features, width)
+        self.second = GraphAttention(width, width)
+
+    def forward(self, tiles: Tiles) -> Float[Tensor, "tile width"]:
+        return F.elu(self.second(F.elu(self.first(tiles.features, tiles.links)), tiles.links))
+
+
+class ResidualLayers(nn.Module):
+    """A layer for the tile alone, to which two graph attention layers add its neighbours.
+
+    The printed layers blur a tile with 24 others, which drowns a small lesion.
+    """
+
+    def __init__(self, n_features: int, width: int) -> None:
+        super().__init__()
+        self.own = nn.Linear(n_features, width)
+        self.first = GraphAttention(width, width)
+        self.second = GraphAttention(width, width)
+
+    def forward(self, tiles: Tiles) -> Float[Tensor, "tile width"]:
+        e = F.relu(self.own(dropout(tiles.features, FEATURE_DROPOUT, self.training)))
+        e = e + F.relu(self.first(e, tiles.links))
+        return e + F.relu(self.second(e, tiles.links))
 
 
 class GlobalGate(nn.Module):
@@ -26,18 +60,22 @@ class GlobalGate(nn.Module):
     def forward(self, e: Float[Tensor, "tile width"]) -> Float[Tensor, " tile"]:
         if self.reduction == "mean":
             # The mean of row i is q_i · mean(K), and both projections are linear.
-            reduced = e @ (self.k(e.mean(0)) @ self.q.weight)
+            reduced = F.linear(e, self.k(e.mean(0, keepdim=True)) @ self.q.weight)[:, 0]
         else:
             q, k = self.q(e), self.k(e)
             with torch.no_grad():
                 blocks = q.split(max(1, BLOCK_ELEMENTS // len(k)))
                 best = torch.cat([(block @ k.T).argmax(1) for block in blocks])
-            reduced = (q * k[best]).sum(1)
+            reduced = (q * k.index_select(0, best)).sum(1)
         return reduced.to(self.q.weight.dtype) / e.shape[1] ** 0.5
 
 
 class GraphAggregator(Aggregator):
-    """Eq. 9 to 12, then a linear head."""
+    """With `printed`, Eq. 9 to 12 and a linear head.
+
+    Otherwise the layers are residual, and each gate has a term for its tile alone: the mean key
+    says little of a slide that is nearly all normal.
+    """
 
     uses_graph = True
 
@@ -45,29 +83,38 @@ class GraphAggregator(Aggregator):
         self,
         n_features: int,
         n_classes: int,
-        width: int = 256,
-        reduction: str = "mean",
-        pooling: str = "normalised",
+        reduction: str,
+        pooling: str,
+        printed: bool,
+        width: int | None = None,
     ) -> None:
         super().__init__()
-        self.first = GraphAttention(n_features, width)
-        self.second = GraphAttention(width, width)
+        width = width or (256 if printed else 64)
+        self.layers = (PrintedLayers if printed else ResidualLayers)(n_features, width)
         self.gate = GlobalGate(width, reduction)
-        self.v = nn.Linear(width, width, bias=False)
+        self.own_gate = None if printed else nn.Linear(width, 1)
+        self.v = nn.Linear(width, width, bias=False) if printed else None
         self.head = nn.Linear(width, n_classes)
         self.pooling = pooling
 
     @classmethod
     def options_from(cls, settings: AggregatorSettings) -> dict[str, Any]:
-        return {"reduction": settings.reduction, "pooling": settings.pooling, **settings.options}
+        return {
+            "printed": settings.recipe == "paper",
+            **settings.options,
+            "reduction": settings.reduction,
+            "pooling": settings.pooling,
+        }
 
     def forward(self, tiles: Tiles) -> Scores:
-        e = F.elu(self.first(tiles.features, tiles.links))
-        e = F.elu(self.second(e, tiles.links))
+        e = self.layers(tiles)
         gates = self.gate(e)
+        if self.own_gate is not None:
+            gates = gates + self.own_gate(e)[:, 0] + GATE_OFFSET
         # Dividing by the sum of the gates, in logs so that it cannot be 0/0.
         weights = gates.sigmoid() if self.pooling == "sum" else F.logsigmoid(gates).softmax(0)
         # The values and the head are both linear, so no tile needs its own value vector.
-        votes = F.linear(e, self.head.weight @ self.v.weight).to(weights.dtype)
+        readout = self.head.weight if self.v is None else self.head.weight @ self.v.weight
+        votes = F.linear(e, readout).to(weights.dtype)
         logits = (weights[:, None] * votes).sum(0) + self.head.bias
         return Scores(logits, weights, votes + self.head.bias)

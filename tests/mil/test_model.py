@@ -1,0 +1,132 @@
+"""The saved model: what it holds, predicts, flags and refuses."""
+
+import json
+import shutil
+import subprocess
+import sys
+from dataclasses import replace
+
+import numpy as np
+import pytest
+from planted_bags import planted_bag, planted_slides, save, train
+
+from hemil import mil
+from hemil.errors import HemilError, UnusableSlide
+from hemil.mil.model import FOLDS_DISAGREE, UNLIKE_TRAINING
+from hemil.store import Bag, read_bag, read_json, read_table
+
+# The positive class stands first, where the networks have it last.
+CLASSES, POSITIVE = ["metastasis", "normal"], "metastasis"
+ENTRY = {"kind": "gat", "epochs": 1, "min_draws": 200, "bags_per_step": 2}
+
+
+@pytest.fixture(scope="module")
+def study(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("study")
+    slides = planted_slides(folder, CLASSES[::-1], 40)
+    folds = [train(folder, ENTRY, slides, CLASSES, fold) for fold in (0, 1)]
+    (folder / "encoder").mkdir()
+    (folder / "encoder" / "encoder.json").write_text("{}")
+    save(folder / "model", ENTRY, folds, CLASSES, POSITIVE, folder / "encoder")
+    return slides, folds, folder / "model"
+
+
+@pytest.fixture(scope="module")
+def model(study):
+    return mil.load_model(study[2])
+
+
+def test_the_folder_holds_all_that_prediction_needs_and_names_no_slide(study, model, tmp_path):
+    moved = shutil.copytree(study[2], tmp_path / "moved")
+    bag, loaded = read_bag(study[0][0].bag), mil.load_model(moved)
+
+    files = [path for path in moved.rglob("*") if path.is_file()]
+    assert {path.suffix for path in files} == {".json", ".safetensors", ".tsv"}
+    assert not any(b"s000" in path.read_bytes() for path in files)
+    assert (loaded.encoder_folder / "encoder.json").is_file()
+    assert (loaded.tiles.size_px, loaded.colour_rule, loaded.encoder_name) == (96, "stored", "toy")
+    assert [row["fold"] for row in read_table(moved / "history.tsv")] == ["0", "1"]
+    np.testing.assert_array_equal(loaded.predict(bag).evidence, model.predict(bag).evidence)
+
+
+def test_out_of_fold_rows_are_what_each_folds_saved_network_says(study, model):
+    slides, folds, folder = study
+    threshold = read_json(folder / "model.json")["threshold"]
+
+    rows = mil.out_of_fold(folds, CLASSES, POSITIVE)
+
+    assert [(row.slide_id, row.fold) for row in rows] == [
+        (slide.slide_id, number // 20) for number, slide in enumerate(slides)
+    ]
+    for row, slide in zip(rows, slides, strict=True):
+        alone = model.predict(read_bag(slide.bag)).fold_probabilities[row.fold]
+        np.testing.assert_allclose(row.probabilities, alone, atol=1e-5)
+        assert (row.predicted == POSITIVE) == (row.probabilities[0] >= threshold)
+    assert np.mean([r.predicted == s.label for r, s in zip(rows, slides, strict=True)]) > 0.9
+
+
+def test_a_bag_of_100000_tiles_is_read_whole(model):
+    bag = planted_bag(np.random.default_rng(0), 0, n_tiles=100_000)
+    bag.features[-50:, 1] += 20
+
+    prediction = model.predict(bag)
+
+    assert prediction.evidence.shape == (100_000, 2)
+    assert prediction.evidence[:, 0].argmax() >= 100_000 - 50
+
+
+def test_only_slides_unlike_the_training_slides_are_flagged(model):
+    rng = np.random.default_rng(5)
+    usual = [planted_bag(rng, number % 2) for number in range(40)]
+
+    assert sum(UNLIKE_TRAINING in model.predict(bag).flags for bag in usual) <= 1
+    assert UNLIKE_TRAINING in model.predict(replace(usual[0], features=usual[0].features + 6)).flags
+
+
+def test_folds_that_contradict_each_other_are_flagged(study, model):
+    bag, contrary = planted_bag(np.random.default_rng(0), 1), mil.load_model(study[2])
+    contrary.folds[0].columns.reverse()
+
+    assert FOLDS_DISAGREE not in model.predict(bag).flags
+    assert FOLDS_DISAGREE in contrary.predict(bag).flags
+
+
+@pytest.mark.parametrize(
+    ("features", "error", "words"),
+    [
+        (np.ones((3, 5)), HemilError, "takes 8 features"),
+        (np.ones((0, 8)), UnusableSlide, "no tiles"),
+        (np.full((3, 8), np.nan), UnusableSlide, "NaN"),
+    ],
+)
+def test_a_bag_that_does_not_fit_is_refused(model, features, error, words):
+    with pytest.raises(error, match=words):
+        model.predict(Bag(features))
+
+
+@pytest.mark.parametrize(
+    ("name", "change", "words"),
+    [
+        ("model.json", {"format_version": 99}, "upgrade"),
+        ("model.json", {"calibration": None}, "damaged"),
+        ("model.json", {"settings": {"kind": "abmil"}}, "does not fit"),
+        ("model.json", {"settings": {"kind": "builtins:print"}}, "must name a subclass"),
+        ("model.json", None, "holds no model.json"),
+        ("fold-1.safetensors", None, "missing or damaged"),
+    ],
+)
+def test_a_damaged_model_is_refused(study, name, change, words, tmp_path):
+    path = shutil.copytree(study[2], tmp_path / "model") / name
+    if change is None:
+        path.unlink()
+    else:
+        path.write_text(json.dumps(read_json(path) | change))
+
+    with pytest.raises(HemilError, match=words):
+        mil.load_model(path.parent)
+
+
+def test_settings_and_joining_folds_need_no_torch():
+    code = "import sys; from hemil.mil import save_model; sys.exit('torch' in sys.modules)"
+
+    assert subprocess.run([sys.executable, "-c", code], check=False).returncode == 0

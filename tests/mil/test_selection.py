@@ -1,0 +1,136 @@
+"""Choosing epochs, calibrating and calling never flatter the out-of-fold figures."""
+
+from pathlib import Path
+
+import numpy as np
+import pytest
+from scipy.special import softmax
+from sklearn.metrics import log_loss, roc_auc_score
+
+from hemil.config import AggregatorSettings
+from hemil.mil import TrainingSlide
+from hemil.mil.calibration import call, fit_calibration
+from hemil.mil.folds import halve
+from hemil.mil.selection import Selection, balanced_loss, macro_auc
+from hemil.mil.trainer import draw
+
+LABELS, HALVES = np.arange(24) % 2, np.arange(24) // 12
+
+
+def selection(labels=LABELS, **keys):
+    return Selection(
+        AggregatorSettings(kind="mean", **{"warmup_epochs": 0, **keys}), labels, HALVES
+    )
+
+
+def epochs_of(*margins):
+    """Logits that are right by each margin in turn."""
+    return np.array([margin * np.eye(2)[LABELS] for margin in margins])
+
+
+def test_noise_scores_one_half_when_held_out_though_the_chosen_epoch_scores_more():
+    rng, choice = np.random.default_rng(0), selection(patience=None)
+    runs = rng.normal(size=(100, 12, 24, 2))
+
+    naive = np.mean([macro_auc(logits[choice.chosen(logits)], LABELS) for logits in runs])
+    honest = np.mean([macro_auc(choice.held_out(logits), LABELS) for logits in runs])
+
+    assert naive > 0.63
+    assert honest == pytest.approx(0.5, abs=0.035)
+
+
+def test_a_halfs_labels_have_no_say_in_its_own_outputs():
+    logits = np.random.default_rng(0).normal(size=(30, 24, 2))
+    flipped = np.where(HALVES == 0, 1 - LABELS, LABELS)
+
+    def first_half(labels):
+        choice = selection(labels, epochs=30, patience=2)
+        length = next(n for n in range(1, 31) if choice.is_done(logits[:n]))
+        return choice.held_out(logits[:length])[HALVES == 0]
+
+    np.testing.assert_array_equal(first_half(LABELS), first_half(flipped))
+
+
+def test_training_stops_when_patience_runs_out_but_not_before_min_epochs():
+    logits = epochs_of(1, 3, 2, 2)
+
+    assert selection(patience=2).chosen(logits) == 1
+    assert not selection(patience=2).is_done(logits[:3])
+    assert selection(patience=2).is_done(logits)
+    assert not selection(patience=2, min_epochs=5).is_done(logits)
+    assert selection(patience=None, epochs=4).is_done(logits)
+
+
+def test_a_warmup_epoch_is_chosen_only_if_it_is_the_last():
+    assert selection(warmup_epochs=2).chosen(epochs_of(9, 1)) == 1
+    assert selection(warmup_epochs=2).chosen(epochs_of(9, 1, 3, 2)) == 2
+
+
+def test_slides_of_one_class_choose_nothing():
+    assert selection(np.zeros(24, int)).chosen(np.array([[[9, 0]] * 24, [[0, 0]] * 24])) == 1
+
+
+def test_curve_figures_equal_scikit_learns():
+    rng = np.random.default_rng(0)
+    logits, labels = rng.normal(size=(20, 3))[rng.integers(20, size=90)], rng.integers(3, size=90)
+    p, weights = softmax(logits, axis=1), 1 / np.bincount(labels)[labels]
+
+    assert macro_auc(logits, labels) == pytest.approx(roc_auc_score(labels, p, multi_class="ovr"))
+    assert balanced_loss(logits, labels) == pytest.approx(
+        log_loss(labels, p, sample_weight=weights)
+    )
+
+
+@pytest.mark.parametrize("train_site", ["elsewhere", "site0"])
+def test_halves_keep_patients_together_and_held_out_sites_too(train_site):
+    val = [
+        TrainingSlide(f"s{i}", f"p{i // 2}", "ab"[i // 8 % 2], f"site{i // 8}", Path())
+        for i in range(32)
+    ]
+
+    halves = halve(val, [TrainingSlide("t", "t", "a", train_site, Path())], seed=0)
+
+    assert (halves[::2] == halves[1::2]).all()
+    assert (np.ptp(halves.reshape(4, 8), axis=1) == 0).all() == (train_site == "elsewhere")
+    assert sorted(slide.label for slide, half in zip(val, halves, strict=True) if half) == [
+        *"a" * 8,
+        *"b" * 8,
+    ]
+
+
+@pytest.mark.parametrize("n_classes", [2, 3])
+def test_calibration_recovers_the_true_probabilities(n_classes):
+    rng = np.random.default_rng(0)
+    true = rng.normal(size=(5000, n_classes)) - np.arange(n_classes)
+    labels = (true + rng.gumbel(size=true.shape)).argmax(1)
+    distorted = 7 * true + 5 * np.arange(n_classes)
+
+    calibrated = fit_calibration(distorted, labels).probabilities(distorted)
+
+    assert abs(calibrated - softmax(true, axis=1)).mean() < 0.015
+
+
+@pytest.mark.parametrize("signal", [-100, -1, 0, 1e-4, 100])
+def test_calibration_never_changes_the_ranking(signal):
+    scores = signal * LABELS + np.random.default_rng(0).normal(size=24)
+    logits = np.stack([0 * scores, scores], axis=1)
+
+    p = fit_calibration(logits, LABELS).probabilities(logits)[:, 1]
+
+    np.testing.assert_array_equal(p.argsort(), scores.argsort())
+    assert 0.001 < p.min() < p.max() < 0.999
+
+
+def test_the_threshold_applies_to_the_positive_class_wherever_it_stands():
+    assert call(np.array([0.3, 0.7]), ["met", "normal"], "met", 0.3) == "met"
+    assert call(np.array([0.3, 0.7]), ["met", "normal"], "met", 0.31) == "normal"
+    assert call(np.array([0.3, 0.5, 0.2]), ["a", "b", "c"], None, None) == "b"
+
+
+def test_an_epoch_draws_each_slide_once_or_each_class_equally():
+    labels, rng = np.array([0] * 90 + [1] * 10), np.random.default_rng(0)
+
+    assert sorted(draw(labels, 100, False, rng)) == list(range(100))
+    counts = np.bincount(draw(labels, 100, True, rng), minlength=100)
+    assert counts[:90].max() == 1
+    assert counts[90:].tolist() == [5] * 10
