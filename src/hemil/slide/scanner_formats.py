@@ -77,7 +77,7 @@ def open_scanner_format(path: Path) -> Pyramid:
 
 def _level_pages(tiff: TiffFile, slide: OpenSlide) -> list[TiffPage]:
     """Return the page of each of OpenSlide's levels, or none if they do not pair up."""
-    pages = [page.aspage() for page in tiff.pages if page.is_tiled]
+    pages = [page for page in tiff.pages if isinstance(page, TiffPage) and page.is_tiled]
     # Philips pads each level to whole tiles, and OpenSlide leaves the padding out.
     paired = len(pages) == slide.level_count and all(
         abs(page.imagewidth - width) <= page.tilewidth

@@ -1,8 +1,10 @@
 """Reading many tiles at speed."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
+from itertools import starmap
+from typing import Any
 
 import numpy as np
 from jaxtyping import Int64, UInt8
@@ -50,12 +52,22 @@ def read_tiles(slide: Slide, grid: TileGrid, *, threads: int = 1) -> Iterator[Bl
 
     decoded: dict[int, Pixels] = {}
     with ThreadPoolExecutor(threads) as pool:
-        run = pool.map if threads > 1 else map
+        run = partial(_map_in_shares, pool, threads)
         for number, (rows, indices) in enumerate(zip(blocks, needed, strict=True)):
             new = [index for index in indices.tolist() if index not in decoded]
             decoded.update(zip(new, run(partial(level.decode, shrink=shrink), new), strict=True))
             pixels = np.empty((len(rows), grid.size_px, grid.size_px, 3), np.uint8)
-            list(run(partial(cut, decoded), windows(rows), pixels))
+            run(partial(cut, decoded), windows(rows), pixels)
             for index in indices[last_use[indices] == number].tolist():
                 del decoded[index]
             yield rows, pixels
+
+
+def _map_in_shares(pool: ThreadPoolExecutor, n_shares: int, work: Callable, *columns: Any) -> list:
+    """Like `map`, with one task a thread: handing out each tile alone holds the GIL."""
+    calls = list(zip(*columns, strict=True))
+    if n_shares == 1:
+        return list(starmap(work, calls))
+    step = max(1, -(-len(calls) // n_shares))
+    shares = (starmap(work, calls[start : start + step]) for start in range(0, len(calls), step))
+    return [result for share in pool.map(list, shares) for result in share]
