@@ -70,4 +70,5 @@ def _map_in_shares(pool: ThreadPoolExecutor, n_shares: int, work: Callable, *col
         return list(starmap(work, calls))
     step = max(1, -(-len(calls) // n_shares))
     shares = (starmap(work, calls[start : start + step]) for start in range(0, len(calls), step))
-    return [result for share in pool.map(list, shares) for result in share]
+    done: Iterator[list] = pool.map(list, shares)
+    return [result for share in done for result in share]
