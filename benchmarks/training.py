@@ -45,8 +45,8 @@ def write_slides(folder, n_bags, n_tiles):
     return slides
 
 
-def hemil_epoch(slides, kind, recipe="default"):
-    settings = AggregatorSettings(kind=kind, recipe=recipe, min_draws=0)
+def hemil_epoch(slides, kind, **keys):
+    settings = AggregatorSettings(kind=kind, min_draws=0, **keys)
     labels, rows = np.array([int(slide.label) for slide in slides]), np.arange(len(slides))
     scratch = slides[0].bag.parent / "scratch"
     bags = FoldBags(slides, len(slides), settings, device=pick_device(), scratch=scratch)
@@ -126,8 +126,9 @@ def time_epochs(folder, args):
     slides = write_slides(folder, args.bags, args.tiles)
     epochs = {
         "clam-sb": hemil_epoch(slides, "clam-sb"),
+        "clam-sb, filtered features": hemil_epoch(slides, "clam-sb", features="filtered"),
         "gat": hemil_epoch(slides, "gat"),
-        "gat, paper recipe": hemil_epoch(slides, "gat", "paper"),
+        "gat, paper recipe": hemil_epoch(slides, "gat", recipe="paper"),
         "dense Eq. 9 to 12": dense_epoch(slides),
     }
     if args.clam:

@@ -145,7 +145,7 @@ def test_transmil_equals_its_literal_form(n_tiles):
     square = square + sum(conv(square) for conv in network.ppeg.children())
     x = literal_block(network.last, torch.cat([x[:1], square[0].flatten(1).T]))
 
-    torch.testing.assert_close(network(tiles).logits, network.head(x[0]))
+    torch.testing.assert_close(network.logits(tiles), network.head(x[0]))
 
 
 @pytest.mark.parametrize("rate", [0.1, 0.25, 0.5])

@@ -9,6 +9,8 @@ from hemil import mil
 from hemil.config.aggregators import KINDS
 
 TWO, THREE = ["normal", "metastasis"], ["none", "b", "c"]
+# High enough to learn in a hundred steps.
+RATES = {"mean": 0.1, "max": 0.1, "mil-rnn": 0.005, "transmil": 0.005}
 
 
 @pytest.fixture(scope="module", params=[TWO, THREE], ids=["two", "three"])
@@ -20,11 +22,9 @@ def cohort(request, tmp_path_factory):
 def test_each_aggregator_learns_a_planted_signal_and_finds_its_tiles(kind, cohort, tmp_path):
     names, slides = cohort
     classes, positive = sorted(names), names[1] if len(names) == 2 else None
-    entry = {"kind": kind, "epochs": 2, "min_draws": 96, "learning_rate": 0.03, "bags_per_step": 2}
-    if kind in ("mean", "max"):
-        entry["learning_rate"] = 0.1
-    else:
-        entry["options"] = {"width": 16}
+    entry = {"kind": kind, "epochs": 2, "min_draws": 96, "bags_per_step": 2}
+    entry["learning_rate"] = RATES.get(kind, 0.03)
+    entry["options"] = {} if kind in ("mean", "max") else {"width": 32}
     fold = train(tmp_path, entry, slides, classes, n_folds=3)
     model = mil.load_model(save(tmp_path / "model", entry, [fold], classes, positive))
 

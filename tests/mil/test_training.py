@@ -121,6 +121,8 @@ def test_early_stopping_keeps_the_epoch_of_least_validation_loss(slides, tmp_pat
         "kind": "abmil",
         "patience": 2,
         "warmup_epochs": 0,
+        "learning_rate": 0.02,
+        "weight_decay": 0,
         "min_draws": 32,
         "options": {"width": 16},
     }

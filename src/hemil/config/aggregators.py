@@ -51,7 +51,7 @@ KINDS = {
     "abmil": Kind("abmil:Abmil", {"learning_rate": 5e-4, "epochs": 20}),
     "clam-sb": Kind("clam:ClamSingleBranch", _CLAM),
     "clam-mb": Kind("clam:ClamMultiBranch", _CLAM),
-    "dsmil": Kind("dsmil:Dsmil", _DSMIL),
+    "dsmil": Kind("dsmil:Dsmil", _DSMIL, {"learning_rate": 4e-3, "warmup_epochs": 6}),
     "transmil": Kind("transmil:TransMil", _TRANSMIL, {"learning_rate": 1e-3, "patience": 2}),
 }
 _OWN_CLASS = re.compile(r"\w+(\.\w+)*:\w+")

@@ -17,7 +17,7 @@ class Scaler:
     """x -> (x - centre) times a vector of scales, or a matrix."""
 
     centre: Float[Tensor, " feature"]
-    scale: Float[Tensor, "feature *output"]
+    scale: Float[Tensor, "feature ..."]
 
     @property
     def n_outputs(self) -> int:

@@ -120,7 +120,7 @@ class Trainer:
             epoch = len(history.val_logits)
             loss = self.run_epoch(epoch)
             self.optimiser.swap_average()
-            logits = np.stack([score(self.network, self.bags[row]).logits for row in val_rows])
+            logits = self._validate(val_rows)
             if not (np.isfinite(loss) and np.isfinite(logits).all()):
                 if epoch == 0:
                     raise HemilError(
@@ -140,6 +140,16 @@ class Trainer:
             progress.advance(note=f"(val loss {balanced_loss(logits, selection.labels):.3f})")
         self.network.load_state_dict(self._best)
         return history
+
+    @torch.no_grad()
+    def _validate(self, rows: Int64[np.ndarray, " val"]) -> np.ndarray:
+        self.network.eval()
+        logits = []
+        for row in rows:
+            tiles = self.bags[row]
+            with _autocast(tiles):
+                logits.append(self.network.logits(tiles).float())
+        return torch.stack(logits).cpu().numpy()
 
     def _save(self, path: Path) -> None:
         write_tensors(

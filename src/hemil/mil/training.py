@@ -60,6 +60,7 @@ def train_fold(
 
     torch.manual_seed(seed)
     network = build_aggregator(settings, bags.scaler.n_outputs, len(classes))
+    score(network.to(bags.device), bags[0])  # A user's class shows its faults before training.
     if network.first_stage:
         _train_first_stage(network, settings, bags, labels, train, len(classes), seed, checkpoint)
     selection = Selection(settings, labels[val_rows], halve(val, train, seed))
@@ -131,9 +132,10 @@ def _train_first_stage(
 
     The fold's own validation slides must have no say, or they would be flattered.
     """
-    own = AggregatorSettings.model_validate(
-        {"kind": network.first_stage, "recipe": settings.recipe, "epochs": settings.epochs}
-    )
+    # As published, each stage has an optimiser of its own.
+    shared = {"recipe", "epochs"} if settings.recipe == "paper" else None
+    keys = settings.model_dump(include=shared) | {"kind": network.first_stage, "options": {}}
+    own = AggregatorSettings.model_validate(keys)
     parts = deal([slide.patient_id for slide in train], [slide.label for slide in train], 5, seed)
     val_rows = np.flatnonzero(parts == 0)
     train_rows = np.flatnonzero(parts > 0) if parts.any() else val_rows

@@ -19,7 +19,7 @@ class Abmil(Aggregator):
         self.head = nn.Linear(width, 1 if n_classes == 2 else n_classes)
 
     def forward(self, tiles: Tiles) -> Scores:
-        h = F.relu(self.embed(tiles.features))
+        h = F.relu_(self.embed(tiles.features))
         attention = self.attend(h)[0]
         # The head is linear and the attention sums to 1, so pooling may come last.
         tile_logits = two_sided(self.head(h).float())

@@ -47,6 +47,10 @@ class Aggregator(nn.Module):
     def forward(self, tiles: Tiles) -> Scores:
         raise NotImplementedError(f"{type(self).__name__} must define forward(tiles) -> Scores")
 
+    def logits(self, tiles: Tiles) -> Float[Tensor, " class"]:
+        """Return the bag's logits alone. Override it if the tile scores are costly."""
+        return self(tiles).logits
+
     def loss(self, tiles: Tiles, label: Int64[Tensor, ""]) -> Float[Tensor, ""]:
         """Return what training minimises for one bag: by default, cross-entropy."""
-        return F.cross_entropy(self(tiles).logits.float(), label)
+        return F.cross_entropy(self.logits(tiles).float(), label)

@@ -56,7 +56,7 @@ class Clam(Aggregator):
         return {"svm": settings.recipe == "paper", **settings.options}
 
     def _pool(self, tiles: Tiles) -> tuple[Tensor, Tensor, Tensor, Tensor]:
-        h = dropout(F.relu(self.embed(tiles.features)), self.dropout, self.training)
+        h = dropout(F.relu_(self.embed(tiles.features)), self.dropout, self.training)
         tile_logits = self.head(h).float()
         attention = self.attend(h).expand(tile_logits.shape[1], -1)
         return (attention * tile_logits.T).sum(1), attention, tile_logits, h

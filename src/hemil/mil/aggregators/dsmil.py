@@ -23,17 +23,23 @@ class Dsmil(Aggregator):
                 nn.init.orthogonal_(layer.weight)
                 nn.init.zeros_(layer.bias)
 
-    def forward(self, tiles: Tiles) -> Scores:
-        x = tiles.features
+    def _streams(self, x: Float[Tensor, "tile feature"]) -> tuple[Tensor, Tensor, Tensor]:
         tile_logits = self.tile_head(x).float()
         q = self.query(x)
         likeness = q[tile_logits.argmax(0)] @ q.T / q.shape[1] ** 0.5
         attention = likeness.float().softmax(1)
         logits = self.head((attention @ x).flatten()).float()
-        return Scores(logits, attention[logits.argmax()], tile_logits)
+        return logits, attention, tile_logits
+
+    def forward(self, tiles: Tiles) -> Scores:
+        logits, attention, tile_logits = self._streams(tiles.features)
+        # Both streams score a tile: the second, as if all attention were on it.
+        weight = self.head.weight.unflatten(1, (len(logits), -1)).sum(1)
+        alone = F.linear(tiles.features, weight, self.head.bias)
+        return Scores(logits, attention[logits.argmax()], (tile_logits + alone) / 2)
 
     def loss(self, tiles: Tiles, label: Int64[Tensor, ""]) -> Float[Tensor, ""]:
-        logits, _, tile_logits = self(tiles)
+        logits, _, tile_logits = self._streams(tiles.features)
         streams = torch.stack([logits, tile_logits.amax(0)])
         target = F.one_hot(label, len(logits)).float().expand_as(streams)
         return F.binary_cross_entropy_with_logits(streams, target)

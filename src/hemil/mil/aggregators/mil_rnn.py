@@ -1,27 +1,44 @@
 """MIL-RNN (Campanella et al. 2019)."""
 
-from typing import Self
+from typing import Any, Self
 
 import torch
 from torch import nn
 from torch.nn import functional as F
 
+from hemil.config import AggregatorSettings
 from hemil.mil.aggregators.base import Aggregator, Scores, Tiles
 from hemil.mil.aggregators.mil_score import MilScore, priority
 
 
 class MilRnn(Aggregator):
-    """h = ReLU(Wx + Uh) over the top tiles of a frozen MIL-Score, the likeliest first."""
+    """h = ReLU(Wx + Uh) over the top tiles of a frozen MIL-Score, the likeliest first.
+
+    A random U has forgotten the likeliest tiles by the last step; `identity` starts it at I.
+    """
 
     first_stage = "mil-score"
 
-    def __init__(self, n_features: int, n_classes: int, width: int = 128, top: int = 10) -> None:
+    def __init__(
+        self,
+        n_features: int,
+        n_classes: int,
+        width: int = 128,
+        top: int = 10,
+        identity: bool = True,
+    ) -> None:
         super().__init__()
         self.stage = MilScore(n_features, n_classes).requires_grad_(False)
         self.w = nn.Linear(n_features, width)
         self.u = nn.Linear(width, width)
         self.head = nn.Linear(width, n_classes)
         self.top = top
+        if identity:
+            nn.init.eye_(self.u.weight)
+
+    @classmethod
+    def options_from(cls, settings: AggregatorSettings) -> dict[str, Any]:
+        return {"identity": settings.recipe != "paper", **settings.options}
 
     def train(self, mode: bool = True) -> Self:
         super().train(mode)

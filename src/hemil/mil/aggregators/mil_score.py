@@ -38,7 +38,7 @@ class MilScore(Aggregator):
         return {"soft": settings.recipe != "paper", **settings.options}
 
     def score(self, x: Float[Tensor, "tile feature"]) -> Float[Tensor, "tile class"]:
-        return self.head(dropout(F.relu(self.embed(x)), self.dropout, self.training)).float()
+        return self.head(dropout(F.relu_(self.embed(x)), self.dropout, self.training)).float()
 
     def forward(self, tiles: Tiles) -> Scores:
         tile_logits = self.score(tiles.features)

@@ -81,8 +81,8 @@ class Block(nn.Module):
             mixed = _attend(q, k_marks, inverse @ _attend(q_marks, k, v))
         return self._add(x, mixed + self.filter(v[None])[0, :, n_pad:])
 
-    def read_token(self, x: Float[Tensor, "token width"]) -> tuple[Tensor, Tensor, Tensor]:
-        """Return the first token's output alone, its attention by head, and the values."""
+    def read_token(self, x: Float[Tensor, "token width"]) -> tuple[Tensor, Tensor]:
+        """Return the first token's output alone, and its attention by head."""
         normed, k, v, n_pad = self._project(x)
         q = self._heads(self.q(normed[n_pad : n_pad + 1]))
         if len(x) <= self.n_landmarks:
@@ -94,7 +94,7 @@ class Block(nn.Module):
         row, v = row[..., n_pad:], v[:, n_pad:]
         near = v[:, : N_TAPS // 2 + 1]
         taps = self.filter.weight[:, :, N_TAPS // 2 :, 0][..., : near.shape[1]]
-        return self._add(x[:1], row @ v + taps @ near)[0], row[:, 0], v
+        return self._add(x[:1], row @ v + taps @ near)[0], row[:, 0]
 
 
 class Ppeg(nn.Module):
@@ -120,8 +120,8 @@ class Ppeg(nn.Module):
 class TransMil(Aggregator):
     """Two attention blocks around a PPEG, read out at a class token.
 
-    A tile's attention is the token's on it in the last block. Its logits are what the token
-    would say if it attended to that tile alone.
+    A tile's attention is the token's on it in the last block. Its logits are those of a bag that
+    holds it alone.
     """
 
     def __init__(self, n_features: int, n_classes: int, width: int = 512) -> None:
@@ -135,22 +135,21 @@ class TransMil(Aggregator):
         self.last = Block(width, width // 2)
         self.head = nn.Sequential(nn.LayerNorm(width), nn.Linear(width, n_classes))
 
-    def _read(self, tiles: Tiles) -> tuple[Tensor, Tensor, Tensor, Tensor]:
-        h = F.relu(self.embed(tiles.features))
+    def _read(self, features: Tensor) -> tuple[Tensor, Tensor]:
+        h = F.relu(self.embed(features))
         n_repeated = (math.isqrt(len(h) - 1) + 1) ** 2 - len(h)
         x = self.first(torch.cat([self.token, h, h[:n_repeated]]))
-        x = torch.cat([x[:1], self.ppeg(x[1:])])
-        token, row, values = self.last.read_token(x)
-        return self.head(token).float(), x[:1], row[:, 1:], values[:, 1 : len(h) + 1]
+        token, row = self.last.read_token(torch.cat([x[:1], self.ppeg(x[1:])]))
+        return self.head(token).float(), row[:, 1:]
+
+    def logits(self, tiles: Tiles) -> Float[Tensor, " class"]:
+        return self._read(tiles.features)[0]
 
     def forward(self, tiles: Tiles) -> Scores:
-        logits, token, row, values = self._read(tiles)
-        n_tiles = len(tiles.features)
+        x, n_tiles = tiles.features, len(tiles.features)
+        logits, row = self._read(x)
+        alone = torch.vmap(self._read, randomness="different", chunk_size=256)(x[:, None])[0]
         # The approximation can dip below zero.
         weights = row.float().mean(0).clamp(min=0)
         attention = weights[:n_tiles] + F.pad(weights[n_tiles:], (0, 2 * n_tiles - len(weights)))
-        alone = token + self.last.out(values.transpose(0, 1).flatten(1))
-        return Scores(logits, attention, self.head(alone))
-
-    def loss(self, tiles: Tiles, label: Tensor) -> Tensor:
-        return F.cross_entropy(self._read(tiles)[0], label)
+        return Scores(logits, attention, alone)
