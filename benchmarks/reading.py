@@ -19,7 +19,7 @@ from openslide import OpenSlide
 from PIL import Image
 
 from hemil.config import MaskSettings, StainSettings, TileSettings
-from hemil.slide import TileGrid, open_slide, prepare_slide, read_tiles, tile_slide
+from hemil.slide import TileGrid, open_slide, prepare_slide, prepare_stains, read_tiles, tile_slide
 from hemil.store import Results
 
 STORED_PX = 240
@@ -101,8 +101,9 @@ def time_preparing(path: Path, results: Results) -> None:
     with open_slide(path) as slide:
         grid = tile_slide(slide, TileSettings(), MaskSettings())
     middle = time.process_time()
-    settings = {"tiles": TileSettings(), "mask": MaskSettings(), "stains": StainSettings()}
+    settings = {"tiles": TileSettings(), "mask": MaskSettings()}
     prepare_slide(path, path.stem, results, **settings)
+    prepare_stains(path, path.stem, results, StainSettings())
     print(
         f"{slide.width:,} px, {len(grid.coords):,} tiles: mask and tiles {middle - start:.2f} s; "
         f"with stains and all files {time.process_time() - middle:.2f} s"

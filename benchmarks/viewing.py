@@ -50,7 +50,7 @@ FIRST_PICTURE = """() => {
 
 
 def make_results(slide: Path, config: Config, results: Results) -> int:
-    prepare_slide(slide, "slide", results, tiles=config.tiles, mask=config.mask, stains=None)
+    prepare_slide(slide, "slide", results, tiles=config.tiles, mask=config.mask)
     grid = read_grid(results, "slide")
     waves = np.sin(grid.coords / grid.size / 5).prod(axis=1)
     hot = 1 / (1 + np.exp(3 - 6 * waves - np.random.default_rng(0).normal(size=len(waves))))

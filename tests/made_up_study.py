@@ -98,7 +98,7 @@ def _draw(folder):
 def _tile(made):
     """Tile one slide, and give its files to the others, which have the same pixels."""
     (first, *others), results = made.study.slides, made.results
-    settings = {"tiles": made.config.tiles, "mask": made.config.mask, "stains": None}
+    settings = {"tiles": made.config.tiles, "mask": made.config.mask}
     prepare_slide(first.path, first.slide_id, results, **settings)
     for slide in others:
         for path_of in (results.mask, results.overview, results.tiles, results.record):

@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 from openslide import OpenSlide
 
-from hemil.config import MaskSettings, StainSettings, TileSettings
+from hemil.config import MaskSettings, TileSettings
 from hemil.slide import prepare_slide
 from hemil.store import Results
 
@@ -26,5 +26,5 @@ def results(tmp_path):
 @pytest.fixture
 def prepare(results):
     """Prepare a slide at the defaults, under its file's name."""
-    defaults = {"tiles": TileSettings(), "mask": MaskSettings(), "stains": StainSettings()}
+    defaults = {"tiles": TileSettings(), "mask": MaskSettings()}
     return lambda path, **options: prepare_slide(path, path.stem, results, **defaults | options)

@@ -83,7 +83,7 @@ def test_no_damage_to_a_header_gives_a_traceback(tmp_path, prepare, header):
     statuses = set()
     for place in rng.choice(400, 40, replace=False):
         path.write_bytes(content[:place] + rng.bytes(1) + content[place + 1 :])
-        statuses.add(prepare(path, stains=None).status)
+        statuses.add(prepare(path).status)
     assert statuses == {"ok", "excluded"}
 
 

@@ -8,9 +8,10 @@ import pytest
 import slide_samples as samples
 from PIL import Image
 
+from hemil.config import StainSettings
 from hemil.errors import HemilError
-from hemil.slide import read_grid, read_record, read_stains, slide_files
-from hemil.store import read_table
+from hemil.slide import prepare_stains, read_grid, read_record, read_stains, slide_files
+from hemil.store import read_json, read_table
 
 DICOM = "dicom/multi_frame_jpeg_camelyon_challenge_image.dcm"
 
@@ -35,12 +36,14 @@ def test_the_files_describe_the_slide(svs, prepare, results):
     mask = np.asarray(Image.open(results.mask("a")))
     assert mask[32:96, 32:288].all()
     assert not mask[:28].any()
+    prepare_stains(svs, "a", results, StainSettings())
     assert np.linalg.norm(read_stains(results.stains("a")), axis=1) == pytest.approx([1, 1])
 
 
 def test_a_second_run_writes_the_same_bytes(svs, prepare, results):
     def run():
         prepare(svs)
+        prepare_stains(svs, "a", results, StainSettings())
         return {file: file.read_bytes() for file in results.root.rglob("*.*")}
 
     assert run() == run()
@@ -54,11 +57,12 @@ def test_a_shortened_tile_table_is_noticed(svs, prepare, results):
         read_grid(results, "a")
 
 
-def test_a_stain_fallback_is_reported(tmp_path, prepare):
+def test_a_stain_fallback_is_reported(tmp_path, prepare, results):
     flat = np.full((512, 512, 3), (230, 130, 200), np.uint8)
     record = prepare(samples.write_svs(tmp_path / "a.svs", flat))
     assert record.n_tiles == 4
-    assert "Standard stain colours" in record.notes[0]
+    prepare_stains(tmp_path / "a.svs", "a", results, StainSettings())
+    assert read_json(results.stains("a"))["fallback"]
 
 
 def test_names_with_dots_and_brackets_stay_apart(tmp_path, svs, prepare, results):
@@ -66,7 +70,7 @@ def test_names_with_dots_and_brackets_stay_apart(tmp_path, svs, prepare, results
     for name in names:
         prepare(shutil.copy(svs, tmp_path / f"{name}.svs"))
     assert [len(read_grid(results, name).coords) for name in names] == [16] * 3
-    assert len(list(results.root.rglob("*.*"))) == 3 * 5
+    assert len(list(results.root.rglob("*.*"))) == 3 * 4
 
 
 @pytest.mark.parametrize(

@@ -8,12 +8,13 @@ import sys
 import tomllib
 from contextlib import chdir
 
+import numpy as np
 import pytest
 import yaml
 from study_factory import BIN, CHECKOUT, TINY, run, write_config
 
 from hemil.config import parse_config
-from hemil.jobs.demo import write_cohort
+from hemil.jobs.demo import draw_slide, write_cohort, write_slide
 from hemil.store import read_table, write_table
 
 PAGES = [CHECKOUT / "README.md", *sorted(CHECKOUT.glob("docs/*.md")), CHECKOUT / "config/README.md"]
@@ -73,7 +74,7 @@ def test_the_readmes_hemil_commands_are_the_first_studys():
 
 
 def test_the_python_examples(study, capsys):
-    shutil.copy(study / "cohort/demo-15.tiff", study / "slide.tiff")
+    write_slide(study / "slide.tiff", draw_slide(np.random.default_rng(0), True)[0], mpp=0.5)
     with chdir(study):
         exec("".join(blocks(CHECKOUT / "docs/python.md", "python")), {})
     assert "The hottest tile is at" in capsys.readouterr().out
