@@ -4,17 +4,28 @@ A workflow job sees only the GPUs that it has claimed, so the first visible one 
 """
 
 import os
+from typing import TYPE_CHECKING
 
-import torch
+if TYPE_CHECKING:
+    import torch
 
 
-def pick_device() -> torch.device:
+def fp32_forced() -> bool:
+    """Embedding on a CPU asks this without torch, so this module imports torch only on use."""
+    return os.environ.get("HEMIL_FP32") == "1"
+
+
+def pick_device() -> "torch.device":
+    import torch
+
     return torch.device("cuda" if torch.cuda.is_available() else "cpu")
 
 
-def fast_dtype(device: torch.device) -> torch.dtype:
+def fast_dtype(device: "torch.device") -> "torch.dtype":
     """Return bfloat16 where the hardware has it and `HEMIL_FP32=1` does not forbid it."""
-    if os.environ.get("HEMIL_FP32") == "1":
+    import torch
+
+    if fp32_forced():
         return torch.float32
     if device.type == "cuda":
         native = torch.cuda.is_bf16_supported(including_emulation=False)

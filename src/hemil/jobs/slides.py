@@ -2,9 +2,7 @@
 
 from hemil.errors import UnusableSlide
 from hemil.jobs.plan import Job, Plan, product
-from hemil.slide import open_slide, prepare_slide, read_grid
-from hemil.slide.prepare import fit_slide_stains
-from hemil.slide.stains import write_stains
+from hemil.slide import prepare_slide, prepare_stains
 from hemil.store import remove
 
 
@@ -18,7 +16,6 @@ def tile_slides(plan: Plan, job: Job, threads: int) -> None:
             results,
             tiles=config.tiles,
             mask=config.mask,
-            stains=None,
             mpp=slide.mpp,
             region=slide.mask,
         )
@@ -40,10 +37,8 @@ def fit_stains(plan: Plan, job: Job, threads: int) -> None:
         excluded = plan.need(product("tiles", slide.slide_id)).excluded
         if not excluded:
             try:
-                with open_slide(slide.path, slide.mpp) as opened:
-                    grid = read_grid(plan.results, slide.slide_id)
-                    fit = fit_slide_stains(opened, grid, plan.config.stains)
-                write_stains(path, fit, plan.config.stains.method)
+                settings = plan.config.stains
+                prepare_stains(slide.path, slide.slide_id, plan.results, settings, slide.mpp)
             except UnusableSlide as error:
                 excluded = str(error)
         plan.finish(name, path, excluded=excluded)

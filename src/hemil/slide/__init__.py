@@ -1,34 +1,19 @@
 """Reading slides, finding their tissue, and cutting them into tiles."""
 
-from importlib import import_module
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
+from hemil.lazy import lazy_names
 from hemil.slide.files import SLIDE_SUFFIXES, slide_files
 from hemil.slide.records import COLOUR_RULE, SlideRecord, read_record
 
 if TYPE_CHECKING:
     from hemil.slide.grid import TileGrid, read_grid
     from hemil.slide.outlines import read_outlines, tile_cover
-    from hemil.slide.prepare import prepare_slide
+    from hemil.slide.prepare import prepare_slide, prepare_stains
     from hemil.slide.reader import Slide, open_slide
     from hemil.slide.stains import read_stains
     from hemil.slide.tiles import read_tiles
     from hemil.slide.tiling import tile_slide
-
-# Imported on first use: planning a run needs only the names above, and must not wait for
-# OpenCV, OpenSlide and Shapely.
-_MODULE_OF = {
-    "Slide": "reader",
-    "TileGrid": "grid",
-    "open_slide": "reader",
-    "prepare_slide": "prepare",
-    "read_grid": "grid",
-    "read_outlines": "outlines",
-    "read_stains": "stains",
-    "read_tiles": "tiles",
-    "tile_cover": "outlines",
-    "tile_slide": "tiling",
-}
 
 __all__ = [
     "COLOUR_RULE",
@@ -38,6 +23,7 @@ __all__ = [
     "TileGrid",
     "open_slide",
     "prepare_slide",
+    "prepare_stains",
     "read_grid",
     "read_outlines",
     "read_record",
@@ -48,8 +34,14 @@ __all__ = [
     "tile_slide",
 ]
 
-
-def __getattr__(name: str) -> Any:
-    if name not in _MODULE_OF:
-        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-    return getattr(import_module(f"{__name__}.{_MODULE_OF[name]}"), name)
+# Planning a run must not wait for OpenCV, OpenSlide and Shapely.
+__getattr__ = lazy_names(
+    __name__,
+    grid=["TileGrid", "read_grid"],
+    outlines=["read_outlines", "tile_cover"],
+    prepare=["prepare_slide", "prepare_stains"],
+    reader=["Slide", "open_slide"],
+    stains=["read_stains"],
+    tiles=["read_tiles"],
+    tiling=["tile_slide"],
+)

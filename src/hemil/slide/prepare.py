@@ -9,11 +9,11 @@ import numpy as np
 
 from hemil.config.slides import MaskSettings, StainSettings, TileSettings
 from hemil.errors import UnusableSlide
-from hemil.slide.grid import TileGrid, write_grid
+from hemil.slide.grid import read_grid, write_grid
 from hemil.slide.levels import Pixels
-from hemil.slide.reader import Slide, open_slide, resize
+from hemil.slide.reader import open_slide, resize
 from hemil.slide.records import SlideRecord, write_record
-from hemil.slide.stains import MAX_PIXELS, StainFit, fit_stains, write_stains
+from hemil.slide.stains import MAX_PIXELS, fit_stains, write_stains
 from hemil.slide.tiles import read_tiles
 from hemil.slide.tiling import Survey, survey_slide
 from hemil.store import Results, atomic, remove
@@ -30,7 +30,6 @@ def prepare_slide(
     *,
     tiles: TileSettings,
     mask: MaskSettings,
-    stains: StainSettings | None,
     mpp: float | None = None,
     region: Path | None = None,
 ) -> SlideRecord:
@@ -47,7 +46,6 @@ def prepare_slide(
                 scanner=slide.scanner,
             )
             survey = survey_slide(slide, tiles, mask, region)
-            fit = fit_slide_stains(slide, survey.grid, stains) if stains else None
     except UnusableSlide as error:
         logger.warning(f"Slide '{slide_id}' is excluded. {error}")
         _remove_files(results, slide_id)
@@ -57,11 +55,6 @@ def prepare_slide(
         _write_image(results.mask(slide_id), survey.mask.astype(np.uint8) * 255)
         _write_image(results.overview(slide_id), _overview(survey, slide.width, slide.height))
         write_grid(results.tiles(slide_id), survey.grid)
-        notes = list(survey.notes)
-        if stains and fit:
-            write_stains(results.stains(slide_id), fit, stains.method)
-            if fit.fallback:
-                notes.append(f"Standard stain colours are used, because {fit.fallback}.")
         tissue_px = int(survey.mask.sum()) * survey.mask_downsample**2
         record = replace(
             record,
@@ -70,20 +63,27 @@ def prepare_slide(
             size=survey.grid.size,
             size_px=survey.grid.size_px,
             tissue_share=round(min(1, tissue_px / (slide.bounds[2] * slide.bounds[3])), 6),
-            notes=notes,
+            notes=list(survey.notes),
         )
     write_record(results.record(slide_id), record)
     return record
 
 
-def fit_slide_stains(slide: Slide, grid: TileGrid, settings: StainSettings) -> StainFit:
-    """Fit a stain matrix to pixels drawn from tiles all over the slide."""
+def prepare_stains(
+    path: Path, slide_id: str, results: Results, settings: StainSettings, mpp: float | None = None
+) -> None:
+    """Write the stain matrix of a tiled slide, fitted to pixels drawn from all over it."""
+    grid = read_grid(results, slide_id)
     rng = np.random.default_rng(0)
     sample = replace(grid, coords=rng.permutation(grid.coords)[:N_STAIN_TILES])
     per_tile = 2 * MAX_PIXELS // len(sample.coords)
     places = rng.permutation(grid.size_px**2)[:per_tile]
-    pixels = [block.reshape(len(block), -1, 3)[:, places] for _, block in read_tiles(slide, sample)]
-    return fit_stains(np.concatenate(pixels), settings.method)
+    with open_slide(path, mpp) as slide:
+        pixels = [
+            block.reshape(len(block), -1, 3)[:, places] for _, block in read_tiles(slide, sample)
+        ]
+    fit = fit_stains(np.concatenate(pixels), settings.method)
+    write_stains(results.stains(slide_id), fit, settings.method)
 
 
 def _overview(survey: Survey, width: int, height: int) -> Pixels:

@@ -28,8 +28,8 @@ cv2.setNumThreads(0)
 class Slide:
     """An open slide. Positions are level-0 pixels, and reads are thread-safe."""
 
-    def __init__(self, pyramid: Pyramid, mpp: float) -> None:
-        self.mpp = mpp
+    def __init__(self, path: Path, pyramid: Pyramid, mpp: float) -> None:
+        self.path, self.mpp = path, mpp
         self.width, self.height, self.bounds = pyramid.width, pyramid.height, pyramid.bounds
         self.scanner, self.notes = pyramid.scanner, pyramid.notes
         self._pyramid = pyramid
@@ -81,11 +81,11 @@ def resize(pixels: Pixels, width: int, height: int) -> Pixels:
     return cv2.resize(pixels, (width, height), interpolation=method)
 
 
-def open_slide(path: Path, mpp: float | None = None) -> Slide:
+def open_slide(path: Path | str, mpp: float | None = None) -> Slide:
     """Read a slide's header. `mpp` overrides the file's scale."""
     pyramid = open_pyramid(Path(path))
     try:
-        return Slide(pyramid, choose_mpp(pyramid.mpp_xy, mpp))
+        return Slide(Path(path), pyramid, choose_mpp(pyramid.mpp_xy, mpp))
     except UnusableSlide:
         pyramid.close()
         raise

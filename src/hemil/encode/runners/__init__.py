@@ -4,6 +4,7 @@ import os
 from pathlib import Path
 from typing import Protocol
 
+from hemil.device import pick_device
 from hemil.encode.spec import Features, Spec, Tiles
 
 # NVIDIA's driver, the same under WSL, and AMD's.
@@ -24,17 +25,11 @@ class Runner(Protocol):
         """Embed tiles that `Spec.prepare` has brought to the network's size."""
 
 
-def fp32_forced() -> bool:
-    return os.environ.get("HEMIL_FP32") == "1"
-
-
 def _has_gpu() -> bool:
     # Importing torch to ask takes seconds, which a machine with no driver is spared.
     hidden = os.environ.get("CUDA_VISIBLE_DEVICES") == ""
     if hidden or not any(Path(driver).exists() for driver in _GPU_DRIVERS):
         return False
-    from hemil.device import pick_device
-
     return pick_device().type == "cuda"
 
 

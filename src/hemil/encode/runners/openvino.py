@@ -8,9 +8,9 @@ from typing import Any
 import numpy as np
 from safetensors.numpy import load_file
 
+from hemil.device import fp32_forced
 from hemil.encode import resnet
 from hemil.encode.probe import keeps_features, probe_tiles
-from hemil.encode.runners import fp32_forced
 from hemil.encode.spec import WEIGHTS_FILE, Features, Spec, Tiles, damaged
 
 # Importing openvino sends a usage event, unless this package is missing: then it uses a mute stub.

@@ -7,10 +7,9 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from hemil.device import fast_dtype, pick_device
+from hemil.device import fast_dtype, fp32_forced, pick_device
 from hemil.encode.network import load_network
 from hemil.encode.probe import probe_tiles
-from hemil.encode.runners import fp32_forced
 from hemil.encode.runners.fast_form import fastest_form, run
 from hemil.encode.spec import Features, Spec, Tiles
 
