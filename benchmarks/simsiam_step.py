@@ -11,6 +11,7 @@ import resource
 import tempfile
 import time
 from collections.abc import Callable
+from contextlib import nullcontext
 from itertools import count
 from pathlib import Path
 
@@ -25,6 +26,7 @@ from torchvision import transforms
 from hemil.config import EncoderSettings, MaskSettings, TileSettings
 from hemil.device import fast_dtype, pick_device
 from hemil.encode import fetch_encoder, load_network
+from hemil.encode.simsiam.memory import reusing_memory
 from hemil.encode.simsiam.model import SimSiam
 from hemil.encode.simsiam.pool import PoolSlide, build_pool
 from hemil.encode.simsiam.run import Run
@@ -138,7 +140,8 @@ def main() -> None:
             variant = "paper" if name == "plain" else name
             run = prepare(slide, variant, args.batch_size, Path(folder))
             step, load = (plain_loop if name == "plain" else hemil_loop)(run)
-            step_s, load_s = seconds(step, args.repeats), seconds(load, args.repeats)
+            with nullcontext() if name == "plain" else reusing_memory():
+                step_s, load_s = seconds(step, args.repeats), seconds(load, args.repeats)
             rates[name] = run.batch_size / step_s
             print(f"{name}\t{rates[name]:.1f}\t{load_s / step_s:.1%}\t{peak_gb():.1f}", flush=True)
     if {"paper", "plain"} <= rates.keys():

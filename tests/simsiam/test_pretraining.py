@@ -6,7 +6,7 @@ import subprocess
 import numpy as np
 import pytest
 import torch
-from encoder_factory import drawn_tiles
+from encoder_factory import drawn_tiles, fetch
 from safetensors.torch import load_file
 
 from hemil.config import EncoderSettings
@@ -176,6 +176,16 @@ def test_no_batch_or_group_is_left_with_one_tile(run, keys):
     assert read_json(out / "encoder.json")["pretraining"]["n_steps"] == 1
 
 
+@pytest.mark.parametrize(("variant", "width"), [("tuned", 256 + 512 + 1024), ("paper", 1024)])
+def test_the_variant_chooses_the_pooled_layers(run, tmp_path, variant, width):
+    start = fetch(tmp_path / "start", kind="simsiam", init="random", variant=variant)
+
+    out = run("out", start=start, variant=variant, layers=None, epochs=1, pool_tiles=2)
+
+    network = load_network(out)
+    assert network(torch.zeros(1, 3, 32, 32)).shape[1] == network.spec.width == width
+
+
 def test_the_seed_decides_the_bytes_and_the_order_of_slides_does_not(run, slides):
     first = run("first", epochs=1)
 
@@ -262,6 +272,24 @@ def test_a_broken_network_fails_and_leaves_no_encoder(
         run("out", start=tmp_path / "broken", n_processes=n_processes)
 
     assert not (tmp_path / "out").exists()
+
+
+def test_a_collapse_in_the_last_steps_fails_the_run(run, monkeypatch):
+    step = Trainer.step
+
+    def dying(self, number, groups):
+        if number == 4:
+            self.model.encoder.body.conv1.weight.data.zero_()
+            self.optimiser.state.clear()
+            self.model.encoder.body.conv1.requires_grad_(False)
+        return step(self, number, groups)
+
+    monkeypatch.setattr(Trainer, "step", dying)
+    monkeypatch.setattr(training, "WATCHED_STEPS", 2)
+    monkeypatch.setenv("HEMIL_FP32", "1")
+
+    with pytest.raises(HemilError, match="collapsed"):
+        run("out", epochs=1, batch_size=8, pool_tiles=48)
 
 
 @needs_gpus

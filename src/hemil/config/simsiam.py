@@ -11,9 +11,9 @@ class SimSiamSettings(Settings):
     """Self-supervised pretraining on the training slides' tiles."""
 
     variant: Literal["tuned", "paper"] = "tuned"
-    """`paper` is the published views, heads, optimiser and 1,024 features. `tuned` gives better
-    features in a short run."""
-    epochs: int = Field(2, ge=1)
+    """`paper` is the published views, heads, optimiser and 1,024 features. `tuned` pools three
+    layers and stays close to the starting network while it learns to ignore staining."""
+    epochs: int = Field(1, ge=1)
     """Passes over the pool of tiles."""
     pool_tiles: int = Field(50_000, ge=2)
     """The most tiles in the pool, drawn evenly over the training slides. Each takes up to 200 kB

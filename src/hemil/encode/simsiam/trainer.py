@@ -20,6 +20,9 @@ from hemil.encode.simsiam.staining import Images
 from hemil.encode.simsiam.views import Views
 from hemil.encode.spec import Tiles
 
+# A run of a few steps never reaches the full rate: it has no time to mend what that would break.
+MIN_WARM_UP_STEPS = 10
+
 
 class Group(NamedTuple):
     """Tiles that pass through the network together, and so share batch-norm statistics."""
@@ -31,7 +34,7 @@ class Group(NamedTuple):
 
 def rate_share(step: int, n_steps: int, warm_up: float) -> float:
     """The share of the full rate: a cosine to zero, times a linear rise over the first steps."""
-    rise = min(1.0, (step + 1) / max(1.0, warm_up * n_steps))
+    rise = min(1.0, (step + 1) / max(MIN_WARM_UP_STEPS, warm_up * n_steps)) if warm_up else 1.0
     return rise * (1 + math.cos(math.pi * step / n_steps)) / 2
 
 
@@ -53,6 +56,7 @@ class Trainer:
         for layer in encoder.modules():
             if isinstance(layer, nn.Conv2d):
                 layer.to(memory_format=torch.channels_last)  # type: ignore[call-overload]
+        # Random weights hold nothing worth keeping.
         is_anchored = variant.anchor and settings.init != "random"
         self._start = copy.deepcopy(encoder).eval().requires_grad_(False) if is_anchored else None
         self.model.train()

@@ -14,6 +14,7 @@ from hemil.encode.libraries.resnet import ResNet
 from hemil.encode.network import Network, load_network, save_network
 from hemil.encode.resnet import resnet_spec
 from hemil.encode.simsiam.checkpoint import load_checkpoint, save_checkpoint
+from hemil.encode.simsiam.memory import reusing_memory
 from hemil.encode.simsiam.run import Run
 from hemil.encode.simsiam.trainer import Group, Trainer
 from hemil.errors import HemilError
@@ -24,12 +25,15 @@ logger = logging.getLogger(__name__)
 
 CHECKPOINT_INTERVAL_S = 120
 MIN_SPREAD = 0.25
+# The mean of a whole epoch would hide a late collapse.
+WATCHED_STEPS = 10
 
 
 def train(run: Run, device: torch.device) -> None:
     """Do this process's part of the run. The first process writes checkpoints and the encoder."""
     try:
-        _train(run, Trainer(run, _load_start(run), device))
+        with reusing_memory():
+            _train(run, Trainer(run, _load_start(run), device))
     except torch.OutOfMemoryError:
         raise HemilError(
             f"Pretraining '{run.settings.name}' ran out of GPU memory. "
@@ -38,6 +42,7 @@ def train(run: Run, device: torch.device) -> None:
 
 
 def _load_start(run: Run) -> Network:
+    """The variant may pool earlier layers too, which needs no other weights."""
     network, layers = load_network(run.start), run.variant.layers
     if layers and network.spec.library == "resnet" and run.settings.layers is None:
         body = ResNet(layers)
@@ -47,31 +52,29 @@ def _load_start(run: Run) -> Network:
 
 
 def _train(run: Run, trainer: Trainer) -> None:
-    name, is_first = run.settings.name, trainer.rank == 0
-    done, sums = 0, torch.zeros(run.settings.epochs, 2)
+    task, is_first = f"Pretraining '{run.settings.name}'", trainer.rank == 0
+    # Each step's loss and spread stay on the device, so that the host need not wait for them.
+    figures, done = torch.zeros(run.n_steps, 2, device=trainer.device), 0
     if saved := load_checkpoint(run.checkpoint, trainer.model, trainer.optimiser):
-        done, sums = int(saved["done"]), saved["sums"].clone()
-    sums = sums.to(trainer.device)
+        done = len(saved["figures"])
+        figures[:done] = saved["figures"]
     logger.info(
-        f"Pretraining '{name}' on {len(run.pool)} tiles of {len(run.pool.slide_ids)} slides, from "
+        f"{task} on {len(run.pool)} tiles of {len(run.pool.slide_ids)} slides, from "
         f"step {done} of {run.n_steps}, on {trainer.device} in {fast_dtype(trainer.device)}"
     )
-    progress, saved_at = (
-        Progress(f"Pretraining '{name}'", run.n_steps, "steps", done),
-        time.monotonic(),
-    )
+    progress, note, saved_at = Progress(task, run.n_steps, "steps", done), "", time.monotonic()
     for step, groups in _read_ahead(run, trainer, done):
-        epoch, within = divmod(step, run.steps_per_epoch)
-        sums[epoch] += trainer.step(step, groups)
-        progress.advance()
-        if within + 1 == run.steps_per_epoch:
-            _check(run, epoch, *(sums[epoch] / run.steps_per_epoch).tolist())
+        figures[step], done = trainer.step(step, groups), step + 1
+        if done % WATCHED_STEPS == 0 or done == run.n_steps:
+            note = _check(run, *figures[:done][-WATCHED_STEPS:].mean(dim=0).tolist())
+        progress.advance(note=note)
         if is_first and time.monotonic() - saved_at >= CHECKPOINT_INTERVAL_S:
-            state = {"done": torch.tensor(step + 1), "sums": sums}
+            state = {"figures": figures[:done]}
             save_checkpoint(run.checkpoint, trainer.model, trainer.optimiser, state)
             saved_at = time.monotonic()
     if is_first:
-        _save(run, trainer.model.encoder, sums / run.steps_per_epoch)
+        _save(run, trainer.model.encoder, figures.view(run.settings.epochs, -1, 2).mean(dim=1))
+        logger.info(f"{task} is done {note}")
 
 
 def _read_ahead(run: Run, trainer: Trainer, first: int) -> Iterator[tuple[int, list[Group]]]:
@@ -91,17 +94,17 @@ def _read_ahead(run: Run, trainer: Trainer, first: int) -> Iterator[tuple[int, l
             yield ready
 
 
-def _check(run: Run, epoch: int, loss: float, spread: float) -> None:
-    figures = f"epoch {epoch + 1} of {run.settings.epochs}: loss {loss:.3f}, spread {spread:.3f}"
-    logger.info(f"Pretraining '{run.settings.name}', {figures}")
+def _check(run: Run, loss: float, spread: float) -> str:
+    """Fail if the latest steps went wrong; else describe them."""
     if not math.isfinite(loss + spread):
         raise _diverged(run)
     if spread < MIN_SPREAD:
         raise HemilError(
-            f"Pretraining '{run.settings.name}' collapsed ({figures}, where 1 is healthy): the "
-            "network gives all tiles the same output. Check that results/masks shows tissue, "
+            f"Pretraining '{run.settings.name}' collapsed: all tiles give nearly the same output "
+            f"(a spread of {spread:.3f}, where 1 is healthy). Check that the masks show tissue, "
             "lower the entry's `learning_rate`, or use `encoders: [imagenet]`."
         )
+    return f"(loss {loss:.3f}, spread {spread:.3f})"
 
 
 def _diverged(run: Run) -> HemilError:

@@ -80,7 +80,7 @@ VARIANTS = {
         warm_up=0.08,
         head_width=512,
         n_hidden=1,
-        anchor=4.0,
+        anchor=2.0,
         layers=(1, 2, 3),
     ),
 }
