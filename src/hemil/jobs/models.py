@@ -46,6 +46,7 @@ def train_fold(plan: Plan, job: Job, threads: int) -> None:
         seed=plan.config.evaluation.seed * 100 + int(job.fold.split("-")[1]),
         out=plan.workspace(name),
         checkpoint=checkpoint,
+        positive=plan.study.positive,
     )
     plan.finish(name, plan.workspace(name))
     remove(checkpoint)

@@ -205,7 +205,7 @@ def _plan_model(schedule: Schedule, encoder: str, aggregator: str) -> None:
         train, val = plan.fold_slides(fold)
         name = product("fold", encoder, aggregator, fold)
         folds.append(name)
-        data = (describe(train), describe(val), plan.study.classes)
+        data = (describe(train), describe(val), plan.study.classes, plan.study.positive)
         if schedule.is_due(name, settings, plan.config.evaluation.seed, data):
             schedule.add(
                 "train_fold",
@@ -217,7 +217,7 @@ def _plan_model(schedule: Schedule, encoder: str, aggregator: str) -> None:
                 **names,
             )
     model = product("model", encoder, aggregator)
-    if schedule.is_due(model, [*map(schedule.identity, folds)], plan.study.positive):
+    if schedule.is_due(model, [*map(schedule.identity, folds)]):
         schedule.add("save_model", f"{encoder}/{aggregator}", makes=[model], uses=folds, **names)
 
 
