@@ -18,7 +18,7 @@ logger = logging.getLogger(__name__)
 def _checksum(tensors: dict[str, Tensor]) -> int:
     checksum = 0
     for key in sorted(tensors):
-        checksum = zlib.crc32(tensors[key].numpy(), zlib.crc32(key.encode(), checksum))
+        checksum = zlib.crc32(tensors[key].numpy().data, zlib.crc32(key.encode(), checksum))
     return checksum
 
 

@@ -60,7 +60,7 @@ class Pool:
         for tile, slide, number in zip(tiles, slides, numbers, strict=True):
             with self.files[slide].open("rb") as file:
                 file.seek((number - self.starts[slide]) * tile.nbytes)
-                if file.readinto(tile) != tile.nbytes:
+                if file.readinto(tile.data) != tile.nbytes:
                     raise OSError(f"{file.name} was cut short during pretraining. Run again.")
         return tiles, np.array([self.stains[slide] for slide in slides], np.float32)
 
