@@ -76,3 +76,10 @@ def test_exported_embeddings_read_back(finished, tmp_path, layout):
     assert main(["export", str(bags), "--format", layout, "--out", str(tmp_path)]) == 0
     exported = hemil.load_bag(min(tmp_path.rglob("demo-03.h5")))
     np.testing.assert_array_equal(exported.features, read_bag(bags / "demo-03.zarr").features)
+
+
+def test_an_export_leaves_out_the_bags_of_slides_no_longer_in_the_study(study, tmp_path):
+    bags = study / "results/embeddings/simsiam"
+    shutil.copytree(bags / "demo-03.zarr", bags / "removed.zarr")
+    assert main(["export", str(bags), "--format", "stamp", "--out", str(tmp_path / "out")]) == 0
+    assert {file.stem[:4] for file in tmp_path.glob("out/*.h5")} == {"demo"}

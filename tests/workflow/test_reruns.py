@@ -2,6 +2,8 @@
 
 import os
 import shutil
+from contextlib import chdir
+from importlib import invalidate_caches
 
 import numpy as np
 import pytest
@@ -19,7 +21,9 @@ from study_factory import (
     write_config,
 )
 
+from hemil.config import load_config
 from hemil.jobs.demo import draw_slide, write_slide
+from hemil.jobs.planner import make_plan
 from hemil.store import read_table, write_table
 
 ALL = {f"demo-{n:02d}" for n in range(N_TRAIN + N_TEST)}
@@ -185,3 +189,21 @@ def test_a_lost_chunk_redoes_that_bag_alone(study):
 def test_a_deleted_encoder_takes_its_bags_and_models_with_it(study):
     shutil.rmtree(study / "results/encoders/simsiam")
     assert due(study) == PRETRAIN | {"embed_slides": ALL} | trained()
+
+
+def test_a_table_asked_for_by_name_is_redone_without_snakemakes_records(study):
+    shutil.rmtree(study / ".snakemake")
+    edit_sheet(study, lambda rows: rows[-1].update(label="normal"))
+    assert "evaluate_models" in snakemake(study, "results/metrics.tsv", "--dry-run")
+
+
+def test_editing_ones_own_aggregator_trains_it_again(study, monkeypatch):
+    write_config(study, TINY | {"aggregators": ["mine:Mine"]})
+    monkeypatch.syspath_prepend(study)
+    keys = []
+    for source in ("width = 1", "width = 2"):
+        (study / "mine.py").write_text(source)
+        invalidate_caches()
+        with chdir(study):
+            keys.append(make_plan(load_config()).keys["fold/simsiam/Mine/fold-0"])
+    assert keys[0] != keys[1]

@@ -13,6 +13,7 @@ from study_factory import (
     BIN,
     CHECKOUT,
     TINY,
+    due,
     edit_sheet,
     files,
     make_study,
@@ -87,6 +88,7 @@ def test_three_classes_from_features_alone_with_sites_that_give_them_away(tmp_pa
     assert {"p_A", "p_B", "p_C"} < set(read_table(root / "predictions.tsv")[0])
     for split in ("val", "test", "val-sites"):
         assert metric(root, split=split, level="patient", metric="auc") > 0.9
+    assert due(tmp_path) == {}
 
 
 def test_a_bad_sheet_stops_the_run_before_any_compute(tmp_path):
@@ -119,6 +121,10 @@ def test_an_unusable_slide_is_listed_and_too_many_stop_training(study):
     write_config(study, TINY | {"max_excluded": 0.1})
     snakemake(study)
     assert "demo-00" not in (study / "results/predictions.tsv").read_text()
+    assert due(study) == {}
+
+    (study / "results/records/demo-00.json").unlink()
+    assert {"tile_slides", "embed_slides", "train_fold"} <= set(due(study))
 
 
 def test_a_nan_in_a_stored_bag_names_the_slide_and_trains_nothing(study):
@@ -126,7 +132,8 @@ def test_a_nan_in_a_stored_bag_names_the_slide_and_trains_nothing(study):
     write_config(study, TINY | {"aggregators": "abmil"})
     assert "'demo-03' is damaged" in snakemake(study, fails=True)
     assert not (study / "results/models/simsiam/abmil").exists()
-    assert "abmil" not in (study / "results/metrics.tsv").read_text()
+    assert not (study / "results/metrics.tsv").exists()
+    assert (study / "results/previous/metrics.tsv").exists()
 
 
 def test_a_second_run_at_the_same_time_is_refused(study):

@@ -19,6 +19,7 @@ from hemil.jobs.plan import load_plan
 from hemil.jobs.planner import make_plan
 from hemil.jobs.resources import MEMORY_MB, MINUTES, estimate
 from hemil.jobs.start import lock_study
+from hemil.jobs.summaries import summary_paths
 
 # Conda environments hold hemil's dependencies, and find hemil itself by this.
 os.environ.update(HEMIL_IMPORT_PATH=str(Path(hemil.__file__).parents[1]))
@@ -49,7 +50,10 @@ def plan_run():
             demo.write_cohort(settings.samples[0].parent)
     if IS_LOCAL and not GPUS:
         logger.info("No GPU is available, so this run uses the CPU.")
-    return make_plan(settings, cores=CORES, embed_workers=EMBED_WORKERS, gpu_limit=granted("gpu"))
+    plan = make_plan(settings, cores=CORES, embed_workers=EMBED_WORKERS, gpu_limit=granted("gpu"))
+    for warning in plan.study.warnings:
+        logger.warning(warning)
+    return plan
 
 
 try:
@@ -114,6 +118,9 @@ def ready(wildcards):
     """Only the classifier needs labels, so their problems are raised here and not at the start."""
     if PLAN.study.obstacles:
         sys.exit("\n".join(["\nhemil: No classifier can be trained.", *PLAN.study.obstacles, ""]))
+    if PLAN.ready in PLAN.jobs:
+        # Without its own records, as in a copied study, Snakemake would keep the old tables.
+        workflow.dag.forcefiles.update(map(str, summary_paths(PLAN)))
     return PLAN.ready
 
 
@@ -127,8 +134,6 @@ def begin():
         HELD.enter_context(lock_study(PLAN.results))
     except HemilError as error:
         sys.exit(f"\nhemil: {error}\n")
-    for warning in PLAN.study.warnings:
-        logger.warning(warning)
 
 
 def finish():

@@ -21,8 +21,8 @@ rule gather_results:
         "../scripts/gather_results.py"
 
 
-# These rules' inputs are `ancient`: a copied study has arbitrary file times, and gather_results
-# removes their outputs whenever those are out of date.
+# These rules' inputs are `ancient`: a copied study has arbitrary file times, and the plan
+# decides when they are due.
 rule collect_predictions:
     """Gather all models' predictions into tables."""
     input:

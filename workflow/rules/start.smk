@@ -1,7 +1,7 @@
 rule start_run:
     """Save the plan that all jobs read, the splits and the provenance."""
     output:
-        receipt=PLAN.receipt("start_run", "start"),
+        receipt=PLAN.start,
     log:
         f"logs/{PLAN.run}/start_run.log",
     localrule: True

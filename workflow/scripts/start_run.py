@@ -4,4 +4,4 @@ from hemil.jobs.runner import log_to
 from hemil.jobs.start import start_run
 
 with log_to(snakemake.log[0]):
-    start_run(snakemake.params.plan, Path(snakemake.output.receipt), Path(snakemake.log[0]).parent)
+    start_run(snakemake.params.plan, Path(snakemake.log[0]).parent)

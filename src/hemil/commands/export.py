@@ -33,14 +33,30 @@ def export_model(folder: Path, out: Path) -> None:
     print(f"Wrote {out}. Unzip it, and give the folder '{out.stem}' to `hemil predict`.")
 
 
+def _current_bags(folder: Path) -> list[Path]:
+    """Return a folder's bags. In a study, older ones may be of an earlier encoder's making."""
+    from hemil.jobs.plan import load_plan, product
+    from hemil.store import Results
+    from hemil.store.files import is_partial
+
+    bags = [bag for bag in sorted(folder.glob("*.zarr")) if not is_partial(bag)]
+    folder = folder.resolve()
+    results = Results(folder.parent.parent)
+    if not results.plan.exists():
+        return bags
+    plan = load_plan(results)
+    current = [bag for bag in bags if plan.made(product("bag", folder.name, bag.stem))]
+    if n_left := len(bags) - len(current):
+        print(f"Leaving out {n_left} bags that are out of date or no longer in the study.")
+    return current
+
+
 def export_embeddings(source: Path, out: Path, layout: str | None) -> None:
     from hemil.encode.feature_files import export_features
     from hemil.progress import Progress
     from hemil.store import read_bag
-    from hemil.store.files import is_partial
 
-    bags = [source] if source.suffix == ".zarr" else sorted(source.glob("*.zarr"))
-    bags = [bag for bag in bags if not is_partial(bag)]
+    bags = [source] if source.suffix == ".zarr" else _current_bags(source)
     if not bags:
         raise HemilError(
             f"{source} holds neither bags nor a model. Give a folder such as "

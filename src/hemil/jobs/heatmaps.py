@@ -14,10 +14,10 @@ def draw_heatmaps(plan: Plan, job: Job, threads: int) -> None:
         remove(jpg)
         remove(geojson)
         sources = (product("tiles", slide_id), product("scores", *model, slide_id))
-        if not any(plan.need(source).excluded for source in sources):
+        if not (without := plan.excluded(sources)):
             prediction = read_prediction(results.scores(*model, slide_id))
             if prediction.coords is not None:
                 record, overview = read_record(results.record(slide_id)), results.overview(slide_id)
                 positive = plan.study.positive
                 write_heatmap(prediction, record, overview, jpg, geojson, positive=positive)
-        plan.finish(name, jpg, geojson)
+        plan.finish(name, jpg, geojson, without=without)

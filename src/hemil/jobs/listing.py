@@ -58,9 +58,10 @@ def list_slides(plan: Plan, job: Job, threads: int) -> None:
 
 def refuse_many_exclusions(plan: Plan) -> None:
     """Stop before training on what is left of a study that has lost too many slides."""
-    rows = read_table(_path(plan))
+    rows = _rows(plan, plan.made)
     excluded = [row for row in rows if row["status"] == "excluded"]
     if len(excluded) > plan.config.max_excluded * len(rows):
+        write_table(_path(plan), COLUMNS, rows)
         shown = [f"  {row['slide_id']}: {row['reason']}" for row in excluded[:N_SHOWN]]
         raise HemilError(
             f"Training does not start: {len(excluded)} of {len(rows)} slides are excluded, over "

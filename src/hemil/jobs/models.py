@@ -11,7 +11,9 @@ from hemil.slide import COLOUR_RULE
 from hemil.store import read_bag, remove, write_json, write_prediction
 
 
-def _usable(plan: Plan, job: Job, slides: list[SlideRow]) -> list[mil.TrainingSlide]:
+def _usable(
+    plan: Plan, job: Job, slides: list[SlideRow], without: list[str]
+) -> list[mil.TrainingSlide]:
     usable = [
         mil.TrainingSlide(
             slide.slide_id,
@@ -21,7 +23,7 @@ def _usable(plan: Plan, job: Job, slides: list[SlideRow]) -> list[mil.TrainingSl
             plan.results.bag(job.encoder, slide.slide_id),
         )
         for slide in slides
-        if slide.label and not plan.need(product("bag", job.encoder, slide.slide_id)).excluded
+        if slide.label and product("bag", job.encoder, slide.slide_id) not in without
     ]
     if lost := {slide.label for slide in slides} - {slide.label for slide in usable}:
         raise HemilError(
@@ -36,8 +38,9 @@ def train_fold(plan: Plan, job: Job, threads: int) -> None:
     if not plan.begin(name):
         return
     refuse_many_exclusions(plan)
-    train, val = (_usable(plan, job, slides) for slides in plan.fold_slides(job.fold))
-    checkpoint = plan.checkpoint(name)
+    without = plan.excluded(product("bag", job.encoder, slide_id) for slide_id in job.slide_ids)
+    train, val = (_usable(plan, job, slides, without) for slides in plan.fold_slides(job.fold))
+    checkpoint = plan.checkpoint(name, without)
     mil.train_fold(
         plan.aggregator(job.aggregator),
         train,
@@ -48,7 +51,7 @@ def train_fold(plan: Plan, job: Job, threads: int) -> None:
         checkpoint=checkpoint,
         positive=plan.study.positive,
     )
-    plan.finish(name, plan.workspace(name))
+    plan.finish(name, plan.workspace(name), without=without)
     remove(checkpoint)
 
 
@@ -91,7 +94,7 @@ def predict_slides(plan: Plan, job: Job, threads: int) -> None:
     model = mil.load_model(plan.results.model(job.encoder, job.aggregator))
     for slide, name in plan.remaining(job, "scores", job.encoder, job.aggregator):
         path = plan.results.scores(job.encoder, job.aggregator, slide.slide_id)
-        if reason := plan.need(product("bag", job.encoder, slide.slide_id)).excluded:
+        if without := plan.excluded([product("bag", job.encoder, slide.slide_id)]):
             remove(path)
         else:
             bag = read_bag(plan.results.bag(job.encoder, slide.slide_id))
@@ -99,4 +102,4 @@ def predict_slides(plan: Plan, job: Job, threads: int) -> None:
                 write_prediction(path, model.predict(bag))
             except HemilError as error:
                 raise HemilError(f"Slide '{slide.slide_id}' ({slide.place}): {error}") from error
-        plan.finish(name, path, excluded=reason)
+        plan.finish(name, path, without=without, excluded="It has no bag." if without else None)

@@ -1,6 +1,6 @@
 """The plan of one run: the study as it stood at the start, and the jobs that are due."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
@@ -15,6 +15,8 @@ from hemil.jobs.fingerprints import digest
 from hemil.jobs.stamps import Stamp, Stamps
 from hemil.progress import Progress
 from hemil.store import Results, remove, write_text
+
+FILE_COLUMNS = ("path", "mask", "annotation", "features")
 
 
 @dataclass(frozen=True)
@@ -102,6 +104,11 @@ class Plan:
     def receipt(self, rule: str, name: str) -> str:
         return f"{self.results.state}/runs/{self.run}/{rule}/{name}.done"
 
+    @property
+    def start(self) -> str:
+        """The receipt of the run's first job. A later run deletes it."""
+        return self.receipt("start_run", "start")
+
     def receipts(self, *rules: str) -> list[str]:
         return [receipt for receipt, job in self.jobs.items() if job.rule in rules]
 
@@ -116,6 +123,10 @@ class Plan:
         if stamp is None:
             raise HemilError(f"The files of '{name}' changed during this run. Run again.")
         return stamp
+
+    def excluded(self, names: Iterable[str]) -> list[str]:
+        """Return those of some finished products whose slide is excluded."""
+        return [name for name in names if self.need(name).excluded]
 
     def begin(self, name: str) -> bool:
         """Return whether a product is still to be made: a retried job skips what it finished."""
@@ -150,9 +161,11 @@ class Plan:
         return folder / wanted
 
     def save(self) -> None:
-        write_text(self.results.state / "plan.json", TypeAdapter(Plan).dump_json(self).decode())
+        write_text(self.results.plan, TypeAdapter(Plan).dump_json(self).decode())
 
 
 def load_plan(results: Results) -> Plan:
     """Read the plan of the latest run in a results folder."""
-    return TypeAdapter(Plan).validate_json((results.state / "plan.json").read_bytes())
+    plan = TypeAdapter(Plan).validate_json(results.plan.read_bytes())
+    plan.results = results
+    return plan

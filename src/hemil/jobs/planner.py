@@ -12,21 +12,17 @@ from functools import partial
 
 from hemil.cohort import load_study
 from hemil.cohort.review import missing_inputs
-from hemil.cohort.study import SlideRow
 from hemil.cohort.words import refuse
 from hemil.config import Config, EncoderSettings
 from hemil.config.encoders import local_source, source_key
 from hemil.errors import HemilError
 from hemil.jobs.fingerprints import fingerprint
 from hemil.jobs.listing import is_listed
-from hemil.jobs.plan import Job, Plan, product
-from hemil.jobs.scheduling import Schedule
+from hemil.jobs.model_planner import plan_model, plan_predictions, plan_summaries
+from hemil.jobs.plan import FILE_COLUMNS, Job, Plan, product
+from hemil.jobs.scheduling import LIGHT_JOB_FACTOR, Schedule
 from hemil.jobs.stamps import Stamp
-from hemil.jobs.summaries import summary_paths
 from hemil.store import Results
-
-FILE_COLUMNS = ("path", "mask", "annotation", "features")
-LIGHT_JOB_FACTOR = 8  # Predicting or drawing a slide is far less work than embedding it.
 
 
 def make_plan(
@@ -41,21 +37,20 @@ def make_plan(
     schedule = Schedule(plan)
 
     plan_tiles(schedule, cores)
-    _plan_listing(schedule, "tiles")
     for encoder in config.encoders:
         if encoder.kind == "imported":
             plan_import(schedule, encoder, cores)
         else:
             _plan_encoder(schedule, encoder, sources.get(encoder.name))
             plan_embedding(schedule, encoder, embed_workers)
-    _plan_listing(schedule, "embeddings")
+    _plan_listing(schedule)
     if not study.obstacles:
         for encoder_name, aggregator_name in plan.models:
-            _plan_model(schedule, encoder_name, aggregator_name)
+            plan_model(schedule, encoder_name, aggregator_name)
             plan_predictions(schedule, encoder_name, aggregator_name, cores)
-        _plan_summaries(schedule)
+        plan_summaries(schedule)
     if plan.jobs:
-        plan.jobs[schedule.start] = Job("start_run", "start")
+        plan.jobs[plan.start] = Job("start_run", "start")
     return plan
 
 
@@ -110,14 +105,15 @@ def plan_tiles(schedule: Schedule, cores: int) -> None:
     )
 
 
-def _plan_listing(schedule: Schedule, stage: str) -> None:
-    """Plan `slides.tsv`. It is written again after embedding, which can find a slide corrupt."""
+def _plan_listing(schedule: Schedule) -> None:
+    """Plan `slides.tsv` for each target: embedding can find a slide corrupt that tiling passed."""
     plan = schedule.plan
-    makers = plan.receipts(
-        "tile_slides", "fit_stains", "list_slides", "embed_slides", "import_features"
-    )
-    if makers or not is_listed(plan, schedule.stamps.get):
-        schedule.add("list_slides", stage, makes=[product("listing", stage)], after=makers)
+    is_current = is_listed(plan, schedule.stamps.get)
+    tiling = plan.receipts("tile_slides", "fit_stains")
+    embedding = plan.receipts("embed_slides", "import_features")
+    for target, makers in {"tiles": tiling, "embeddings": tiling + embedding}.items():
+        if makers or not is_current:
+            schedule.add("list_slides", target, makes=[product("listing", target)], after=makers)
 
 
 def _still_fits(plan: Plan, stamp: Stamp) -> bool:
@@ -149,7 +145,7 @@ def _plan_encoder(schedule: Schedule, encoder: EncoderSettings, source_print: st
             "pretrain_encoder",
             name,
             makes=[trained],
-            uses=[weights, product("listing", "tiles")],
+            uses=[weights, *(product("stains", slide_id) for slide_id in plan.slides)],
             slide_ids=[slide.slide_id for slide in plan.study.slides if slide.is_training],
             encoder=name,
         )
@@ -158,10 +154,21 @@ def _plan_encoder(schedule: Schedule, encoder: EncoderSettings, source_print: st
 def plan_embedding(schedule: Schedule, encoder: EncoderSettings, workers: int) -> None:
     plan, weights = schedule.plan, product("encoder", encoder.name)
     bag, identity = partial(product, "bag", encoder.name), schedule.identity(weights)
+
+    def is_due(slide_id: str) -> bool:
+        tiles = product("tiles", slide_id)
+
+        def keep(stamp: Stamp) -> bool:
+            """An excluded slide gets another chance once it is tiled anew."""
+            tiled = schedule.stamps.get(tiles)
+            return not stamp.excluded or (tiled is not None and tiled.run <= stamp.run)
+
+        return schedule.is_due(bag(slide_id), identity, plan.keys[tiles], keep=keep)
+
     schedule.add_batches(
         "embed_slides",
         f"{encoder.name}/",
-        [i for i in plan.slides if schedule.is_due(bag(i), identity, plan.keys[f"tiles/{i}"])],
+        list(filter(is_due, plan.slides)),
         makes=bag,
         uses=lambda slide_id: [weights, product("tiles", slide_id)],
         workers=workers,
@@ -187,82 +194,3 @@ def plan_import(schedule: Schedule, encoder: EncoderSettings, cores: int) -> Non
         per_job=plan.config.slides_per_job * LIGHT_JOB_FACTOR,
         encoder=encoder.name,
     )
-
-
-def _plan_model(schedule: Schedule, encoder: str, aggregator: str) -> None:
-    plan = schedule.plan
-    settings = plan.aggregator(aggregator).model_dump(mode="json")
-    names = {"encoder": encoder, "aggregator": aggregator}
-
-    def describe(slides: list[SlideRow]) -> list[tuple[str | None, ...]]:
-        return [
-            (plan.keys[product("bag", encoder, s.slide_id)], s.patient_id, s.label, s.site)
-            for s in slides
-        ]
-
-    folds = []
-    for fold in plan.folds("fold") + plan.folds("site_fold"):
-        train, val = plan.fold_slides(fold)
-        name = product("fold", encoder, aggregator, fold)
-        folds.append(name)
-        data = (describe(train), describe(val), plan.study.classes, plan.study.positive)
-        if schedule.is_due(name, settings, plan.config.evaluation.seed, data):
-            schedule.add(
-                "train_fold",
-                f"{encoder}/{aggregator}/{fold}",
-                makes=[name],
-                uses=[product("listing", "embeddings")],
-                slide_ids=[slide.slide_id for slide in train + val],
-                fold=fold,
-                **names,
-            )
-    model = product("model", encoder, aggregator)
-    if schedule.is_due(model, [*map(schedule.identity, folds)]):
-        schedule.add("save_model", f"{encoder}/{aggregator}", makes=[model], uses=folds, **names)
-
-
-def plan_predictions(schedule: Schedule, encoder: str, aggregator: str, cores: int) -> None:
-    plan, model = schedule.plan, product("model", encoder, aggregator)
-    bag = partial(product, "bag", encoder)
-    scores = partial(product, "scores", encoder, aggregator)
-    heatmap = partial(product, "heatmap", encoder, aggregator)
-    to_predict, to_draw = [], []
-    for slide_id, slide in plan.slides.items():
-        if slide.is_training:
-            continue
-        if schedule.is_due(scores(slide_id), plan.keys[model], plan.keys[bag(slide_id)]):
-            to_predict.append(slide_id)
-        if slide.path and schedule.is_due(heatmap(slide_id), plan.keys[scores(slide_id)]):
-            to_draw.append(slide_id)
-    add = partial(
-        schedule.add_batches,
-        prefix=f"{encoder}/{aggregator}/",
-        per_job=plan.config.slides_per_job * LIGHT_JOB_FACTOR,
-        encoder=encoder,
-        aggregator=aggregator,
-    )
-    add("predict_slides", slide_ids=to_predict, makes=scores, uses=lambda i: [model, bag(i)])
-    add(
-        "draw_heatmaps",
-        slide_ids=to_draw,
-        makes=heatmap,
-        uses=lambda i: [scores(i), product("tiles", i)],
-        workers=cores,
-    )
-
-
-def _plan_summaries(schedule: Schedule) -> None:
-    """Plan the file that the tables and the report follow from, by ordinary Snakemake rules."""
-    plan = schedule.plan
-    rows = [
-        [value for column, value in vars(slide).items() if column not in (*FILE_COLUMNS, "place")]
-        for slide in plan.study.slides
-    ]
-    settings = plan.config.model_dump(mode="json", exclude={"samples", "slides_per_job", "results"})
-    summaries = [plan.results.root / "splits.tsv", *summary_paths(plan)]
-    is_whole = not plan.jobs and all(path.exists() for path in summaries)
-    inputs = (dict(plan.keys), plan.fingerprints, rows, settings)
-    if schedule.is_due("ready", *inputs, keep=lambda _: is_whole):
-        plan.ready = schedule.add("gather_results", "ready", after=list(plan.jobs))
-    else:
-        plan.ready = schedule.stamps["ready"].facts["file"]

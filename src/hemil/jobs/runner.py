@@ -4,6 +4,8 @@ import logging
 import os
 import socket
 import sys
+import threading
+import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -15,6 +17,8 @@ from hemil.jobs.plan import Job, Plan, load_plan
 from hemil.store import write_text
 
 logger = logging.getLogger(__name__)
+TAKEN_OVER = "A later run has taken over this study; it will do this job."
+WATCH_S = 0.5
 
 
 @contextmanager
@@ -40,12 +44,25 @@ def log_to(path: str) -> Iterator[None]:
         sys.exit(f"\nhemil: {cause}\nThe log is {Path(path).absolute()}\n")
 
 
+def _stop_when_taken_over(plan: Plan) -> None:
+    """End this job once a later run starts: it outlived its Snakemake, and must write no more."""
+
+    def watch() -> None:
+        while Path(plan.start).exists():
+            time.sleep(WATCH_S)
+        logger.warning(TAKEN_OVER)
+        os._exit(1)
+
+    threading.Thread(target=watch, daemon=True).start()
+
+
 def run_job(snakemake: Any, work: Callable[[Plan, Job, int], None]) -> None:
     """Do the planned job that a script's `snakemake` object stands for, and write its receipt."""
     with log_to(snakemake.log[0]):
         plan, receipt = load_plan(snakemake.params.results), snakemake.output.receipt
         if receipt not in plan.jobs:
-            raise HemilError("A later run has taken over this study; it will do this job.")
+            raise HemilError(TAKEN_OVER)
+        _stop_when_taken_over(plan)
         shared = snakemake.params.get("shares_gpu", False)
         count = 1 if shared else snakemake.resources.get("gpu", 0)
         visible = visible_gpus(plan.gpu_limit) if count else []

@@ -23,6 +23,7 @@ VERSIONS = {
     "ready": 1,
 }
 MIN_BATCH = 8  # Fewer slides do not repay a job's start-up.
+LIGHT_JOB_FACTOR = 8  # Predicting or drawing a slide is far less work than embedding it.
 
 
 class Schedule:
@@ -30,7 +31,6 @@ class Schedule:
 
     def __init__(self, plan: Plan) -> None:
         self.plan = plan
-        self.start = plan.receipt("start_run", "start")
         self.stamps: dict[str, Stamp] = {}
         """Of the products that are up to date."""
         self._makers: dict[str, str] = {}
@@ -42,12 +42,16 @@ class Schedule:
         """Set a product's key from all that it depends on; return whether it must be made."""
         self.plan.keys[name] = digest(name, VERSIONS[name.split("/")[0]], *inputs)
         stamp = self.plan.made(name)
-        if stamp and keep(stamp):
+        if stamp and keep(stamp) and all(map(self._is_excluded, stamp.facts.get("without", []))):
             self.stamps[name] = stamp
             return False
         if stamp:
             self.plan.revoked.append(name)
         return True
+
+    def _is_excluded(self, name: str) -> bool:
+        """A product made `without` an excluded slide holds only while that stays excluded."""
+        return name in self.stamps and bool(self.stamps[name].excluded)
 
     def identity(self, name: str) -> str:
         """Tell apart two makings of a product whose key does not fix its bytes.
@@ -75,7 +79,7 @@ class Schedule:
         self.plan.jobs[receipt] = Job(
             rule,
             name,
-            sorted(needs) or [self.start],
+            sorted(needs) or [self.plan.start],
             ids,
             input_mb=sum(map(self._input_bytes, ids)) >> 20,
             **details,

@@ -19,6 +19,7 @@ from hemil.errors import HemilError
 from hemil.jobs import bags, heatmaps, models, planner, slides
 from hemil.jobs.fingerprints import fingerprint
 from hemil.jobs.listing import list_slides
+from hemil.jobs.model_planner import plan_predictions
 from hemil.jobs.plan import Job, Plan, product
 from hemil.jobs.scheduling import Schedule
 from hemil.jobs.start import lock_study
@@ -116,7 +117,7 @@ def _plan(model: Model, folder: Path, study: Study, out: Path) -> Plan:
     schedule = Schedule(plan)
     planner.plan_tiles(schedule, 1)
     (planner.plan_embedding if model.encoder_folder else planner.plan_import)(schedule, encoder, 1)
-    planner.plan_predictions(schedule, *plan.models[0], 1)
+    plan_predictions(schedule, *plan.models[0], 1)
     return plan
 
 
@@ -124,7 +125,7 @@ def predict_to_folder(
     folder: Path, sources: list[Path], out: Path, mpp: float | None, threads: int | None
 ) -> int:
     """Write predictions and heatmaps under `out`, going on from what is there; count them."""
-    if (Results(out).state / "plan.json").exists():
+    if Results(out).plan.exists():
         raise HemilError(f"{out} holds a study's results, which would be lost. Give another --out.")
     threads = usable_threads(threads)
     torch.set_num_threads(threads)

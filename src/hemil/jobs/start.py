@@ -13,6 +13,7 @@ from hemil.errors import HemilError
 from hemil.jobs.gpus import visible_gpus
 from hemil.jobs.plan import Plan
 from hemil.jobs.scheduling import VERSIONS
+from hemil.jobs.summaries import retire_summaries
 from hemil.store import Results, remove, write_json, write_text
 from hemil.store.files import remove_partial_files
 
@@ -61,16 +62,17 @@ def _provenance(plan: Plan) -> dict[str, object]:
     }
 
 
-def start_run(plan: Plan, receipt: Path, log_folder: Path) -> None:
+def start_run(plan: Plan, log_folder: Path) -> None:
     results = plan.results
     for run in (results.state / "runs").iterdir():
         if run.name != plan.run:
             remove(run)
     remove_partial_files(results.root)
+    retire_summaries(plan)
     plan.save()
     if not plan.study.obstacles:
         save_splits(plan.study, plan.config, results)
     provenance = _provenance(plan)
     for folder in (results.root, log_folder):
         write_json(folder / "provenance.json", provenance)
-    write_text(receipt, "")
+    write_text(Path(plan.start), "")

@@ -32,11 +32,20 @@ def summary_paths(plan: Plan) -> list[Path]:
     return [plan.results.root / name for name in names]
 
 
+def retire_summaries(plan: Plan) -> None:
+    """Move the tables and report to `previous/`, so that a failed run leaves no stale figure."""
+    paths = [plan.results.root / name for name in (*SUMMARIES, "paper")]
+    if outdated := [path for path in paths if path.exists()]:
+        previous = plan.results.root / "previous"
+        remove(previous)
+        previous.mkdir()
+        for path in outdated:
+            path.rename(previous / path.name)
+
+
 def gather_results(plan: Plan, job: Job, threads: int) -> None:
-    """Drop the old summaries, and the heatmaps of what have become training slides."""
+    """Drop the heatmaps of what have become training slides."""
     results = plan.results
-    for path in summary_paths(plan):
-        remove(path)
     for model in plan.models:
         for scores in results.scores(*model, "any").parent.glob("*.npz"):
             slide = plan.slides.get(scores.stem)

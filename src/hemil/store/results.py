@@ -15,6 +15,11 @@ class Results:
         """The workflow's own records: plans, stamps and checkpoints."""
         return self.root / ".state"
 
+    @property
+    def plan(self) -> Path:
+        """The plan of the workflow's latest run."""
+        return self.state / "plan.json"
+
     def mask(self, slide_id: str) -> Path:
         return self.root / "masks" / f"{slide_id}.png"
 
