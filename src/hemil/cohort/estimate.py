@@ -5,12 +5,13 @@ from hemil.config import Config
 # Headers do not say how much of a slide is tissue. Biopsies have less, resections more.
 TISSUE_SHARE = 0.3
 # ResNet50 to layer 3 on 256 px tiles, on one core with bf16.
-TILES_PER_CPU_S = 40
-# Two views of a tile, each forward and backward, and their augmentation.
-PRETRAIN_PASSES = 7
+TILES_PER_CPU_S = 25
+# Two smaller views of a tile, each forward and backward, and their augmentation.
+PRETRAIN_PASSES = 6
 # All folds of one aggregator, for each training tile.
 TRAIN_CPU_S_PER_TILE = 0.001
-BYTES_PER_FEATURES = 1024 * 4
+# The default encoder's; others have 384 to 2,560 features.
+BYTES_PER_FEATURES = 1792 * 4
 # Of a tile's scores and its GeoJSON object, for each model.
 BYTES_PER_SCORE = 300
 # The mask and the overview.

@@ -19,7 +19,7 @@ MEMORY_MB = {
     "tile_slides": Cost(2000),
     "fit_stains": Cost(2000),
     "fetch_encoder": Cost(12_000),
-    "pretrain_encoder": Cost(8000, per_gb=400, most=32_000),
+    "pretrain_encoder": Cost(12_000, per_gb=100, most=32_000),
     "embed_slides": Cost(8000, per_gb=100, most=16_000),
     "import_features": Cost(2000, per_gb=500, most=8000),
     "train_fold": Cost(3000, per_gb=500, most=16_000),
