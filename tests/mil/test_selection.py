@@ -131,6 +131,8 @@ def test_an_epoch_draws_each_slide_once_or_each_class_equally():
     labels, rng = np.array([0] * 90 + [1] * 10), np.random.default_rng(0)
 
     assert sorted(draw(labels, 100, False, rng)) == list(range(100))
-    counts = np.bincount(draw(labels, 100, True, rng), minlength=100)
+    order = draw(labels, 100, True, rng)
+    counts = np.bincount(order, minlength=100)
+    assert labels[order].reshape(-1, 2).sum(1).tolist() == [1] * 50
     assert counts[:90].max() == 1
     assert counts[90:].tolist() == [5] * 10

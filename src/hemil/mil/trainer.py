@@ -54,7 +54,16 @@ def draw(
     shares = 1 / np.bincount(labels)[labels[order]] if balance else np.ones(len(labels))
     edges = shares.cumsum()
     marks = (np.arange(n_draws) + 0.5) * edges[-1] / n_draws
-    return rng.permutation(order[edges.searchsorted(marks)])
+    drawn = rng.permutation(order[edges.searchsorted(marks)])
+    if not balance:
+        return drawn
+    # The classes take turns. A step's chance excess of one class would otherwise drown the faint
+    # gradient of a few telling tiles among thousands.
+    turns = np.zeros(n_draws)
+    for label in np.unique(labels):
+        own = labels[drawn] == label
+        turns[own] = np.arange(own.sum())
+    return drawn[turns.argsort(kind="stable")]
 
 
 @dataclass
