@@ -12,8 +12,8 @@ from planted_bags import planted_bag, planted_slides, save, train
 
 from hemil import mil
 from hemil.errors import HemilError, UnusableSlide
-from hemil.mil.model import FOLDS_DISAGREE, UNLIKE_TRAINING
-from hemil.store import Bag, read_bag, read_json, read_table
+from hemil.mil.model import FOLDS_DISAGREE, NO_POSITIONS, UNLIKE_TRAINING
+from hemil.store import Bag, read_bag, read_json, read_table, write_bag
 
 # The positive class stands first, where the networks have it last.
 CLASSES, POSITIVE = ["metastasis", "normal"], "metastasis"
@@ -81,6 +81,21 @@ def test_only_slides_unlike_the_training_slides_are_flagged(model):
 
     assert sum(UNLIKE_TRAINING in model.predict(bag).flags for bag in usual) <= 1
     assert UNLIKE_TRAINING in model.predict(replace(usual[0], features=usual[0].features + 6)).flags
+
+
+def test_positions_are_missed_only_by_a_model_that_learnt_from_them(model, tmp_path):
+    slides = planted_slides(tmp_path, CLASSES[::-1], 8)
+    placed = read_bag(slides[1].bag)
+    for slide in slides:
+        write_bag(slide.bag, Bag(read_bag(slide.bag).features))
+    fold = train(tmp_path, ENTRY, slides, CLASSES)
+    blind = mil.load_model(save(tmp_path / "model", ENTRY, [fold], CLASSES, POSITIVE))
+
+    without = blind.predict(Bag(placed.features))
+
+    np.testing.assert_array_equal(blind.predict(placed).evidence, without.evidence)
+    assert NO_POSITIONS not in without.flags + model.predict(placed).flags
+    assert NO_POSITIONS in model.predict(Bag(placed.features)).flags
 
 
 def test_folds_that_contradict_each_other_are_flagged(study, model):

@@ -34,7 +34,7 @@ def prepare(bag: Bag, scaler: Scaler, settings: AggregatorSettings) -> Tiles:
 
 
 def move(tiles: Tiles, device: torch.device) -> Tiles:
-    return Tiles(*(None if part is None else part.to(device) for part in tiles))
+    return Tiles(tiles.features.to(device), None if tiles.links is None else tiles.links.to(device))
 
 
 class FoldBags:
@@ -80,11 +80,14 @@ class FoldBags:
         )
         del samples
 
+        self.linked = False
         self._bags: list[Tiles | Path] = []
         for row, slide in enumerate(slides):
             if row in held:
                 self._room += held[row].features.nbytes
-            tiles = prepare(held.pop(row, None) or read_bag(slide.bag), self.scaler, settings)
+            bag = held.pop(row) if row in held else read_bag(slide.bag)
+            tiles = prepare(bag, self.scaler, settings)
+            self.linked |= row < n_train and tiles.links is not None
             self._bags.append(self._keep(tiles, scratch / f"{row}.safetensors"))
             progress.advance()
 

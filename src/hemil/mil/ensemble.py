@@ -95,6 +95,7 @@ def save_model(
         "calibration": asdict(calibration),
         "novelty_limit": novelty_limit(np.concatenate([record["novelty"] for record in records])),
         "fold_outputs": [record["outputs"] for record in records],
+        "linked": any(record["linked"] for record in records),
         "settings": settings.model_dump(mode="json"),
         "encoder_name": encoder_name,
         "has_encoder": encoder is not None,

@@ -1,6 +1,6 @@
 """A saved model, and what it says of a bag."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 import numpy as np
@@ -21,6 +21,7 @@ from hemil.store import Bag, Prediction, check_format, read_json
 
 UNLIKE_TRAINING = "unlike the training slides"
 FOLDS_DISAGREE = "folds disagree"
+NO_POSITIONS = "no tile positions, unlike the training slides"
 # Folds that straddle the threshold by less than this merely agree that the slide is borderline.
 DISAGREEMENT = 0.3
 
@@ -71,6 +72,8 @@ class Model:
     """`None` if the model was trained on imported features."""
     calibration: Calibration
     novelty_limit: float
+    linked: bool
+    """Whether training linked tiles to their neighbours."""
     folds: list[Fold]
 
     @property
@@ -80,7 +83,9 @@ class Model:
     def predict(self, bag: Bag) -> Prediction:
         """Return the prediction from all of the bag's tiles."""
         self._check(bag)
-        readings = zip(*(fold.read(bag) for fold in self.folds), strict=True)
+        # A network that never saw a neighbour is not shown one now.
+        shown = bag if self.linked else replace(bag, coords=None)
+        readings = zip(*(fold.read(shown) for fold in self.folds), strict=True)
         logits, attention, supports = map(np.stack, readings)
         probabilities = self.calibration.probabilities(logits.mean(0))
         fold_probabilities = self.calibration.probabilities(logits)
@@ -113,7 +118,7 @@ class Model:
         return call(probabilities, self.classes, self.positive, self.threshold)
 
     def _flags(self, bag: Bag, fold_probabilities: np.ndarray) -> list[str]:
-        flags = []
+        flags = [NO_POSITIONS] if self.linked and (bag.coords is None or bag.step is None) else []
         mean = bag.features.mean(0, dtype=np.float64)
         if np.mean([fold.novelty.distance(mean) for fold in self.folds]) > self.novelty_limit:
             flags.append(UNLIKE_TRAINING)
@@ -147,6 +152,7 @@ def load_model(folder: str | Path) -> Model:
             encoder_folder=folder / "encoder" if saved["has_encoder"] else None,
             calibration=Calibration(**saved["calibration"]),
             novelty_limit=saved["novelty_limit"],
+            linked=saved["linked"],
             folds=[
                 Fold(fold_file(folder, fold), settings, [outputs.index(name) for name in classes])
                 for fold, outputs in enumerate(saved["fold_outputs"])

@@ -79,6 +79,7 @@ def train_fold(
     }
     record = {
         "outputs": outputs,
+        "linked": bags.linked,
         "slide_ids": [slide.slide_id for slide in val],
         "labels": [slide.label for slide in val],
         "logits": selection.held_out(logits).tolist(),
@@ -134,7 +135,8 @@ def _train_first_stage(
     """
     # As published, each stage has an optimiser of its own.
     shared = {"recipe", "epochs"} if settings.recipe == "paper" else None
-    keys = settings.model_dump(include=shared) | {"kind": network.first_stage, "options": {}}
+    keys = settings.model_dump(include=shared)
+    keys.update(kind=network.first_stage, options={})
     own = AggregatorSettings.model_validate(keys)
     parts = deal([slide.patient_id for slide in train], [slide.label for slide in train], 5, seed)
     val_rows = np.flatnonzero(parts == 0)

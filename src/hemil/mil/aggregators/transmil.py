@@ -111,7 +111,7 @@ class Ppeg(nn.Module):
         # Convolution is linear, so one summed kernel does the work of three.
         kernel = self.wide.weight + F.pad(self.middle.weight, [1] * 4)
         kernel = kernel + F.pad(self.narrow.weight, [2] * 4)
-        bias = sum(conv.bias for conv in self.children())
+        bias = torch.stack([conv.get_parameter("bias") for conv in self.children()]).sum(0)
         square = x.view(1, side, side, -1).permute(0, 3, 1, 2)
         filtered = F.conv2d(square, kernel, bias, padding=3, groups=x.shape[1])
         return x + filtered.permute(0, 2, 3, 1).reshape(x.shape)
