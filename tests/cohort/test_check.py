@@ -77,11 +77,11 @@ def test_a_missing_file_or_column_fails_the_check(study, capsys):
 
 
 def test_the_estimate_of_a_case_worked_by_hand():
-    # 100 scans of 200 by 200 tiles of 128 µm; 30% tissue gives 1.2 million tiles, at 40 a second.
+    # 100 scans of 200 by 200 tiles of 128 µm; 30% tissue gives 1.2 million tiles, at 25 a second.
     slides = [((200 * 128) ** 2, False)] * 100
 
     text = "\n".join(describe_estimate(slides, parse_config({"encoders": ["imagenet"]})))
 
     assert "tiles  1,200,000" in text
-    assert "embedding 8.3 h" in text
-    assert "disk   5.3 GB" in text
+    assert "embedding 13 h" in text
+    assert "disk   9 GB" in text
