@@ -39,8 +39,8 @@ _CLAM |= {"epochs": 200, "min_epochs": 50, "patience": 20}
 _RNN = {"optimizer": "sgd", "learning_rate": 0.1, "epochs": 100, "bags_per_step": 128}
 _DSMIL = {"betas": (0.5, 0.9), "weight_decay": 1e-3, "final_learning_rate": 5e-6}
 _TRANSMIL = _RADAM | {"bags_per_step": 2, "epochs": 200, "patience": 10}
-# TransMIL is costly, and at its best after a few hundred bags.
-_FEW_EPOCHS = {"learning_rate": 1e-3, "min_draws": 400, "warmup_epochs": 0, "patience": 2}
+# TransMIL is costly, and at its best after about a thousand bags.
+_FEW_EPOCHS = {"learning_rate": 1e-3, "min_draws": 400, "epochs": 5}
 _GAT = {"features": "filtered", "learning_rate": 1e-2, "weight_decay": 2.0, "bags_per_step": 8}
 _GAT |= {"epochs": 16, "warmup_epochs": 7, "min_draws": 192}
 
