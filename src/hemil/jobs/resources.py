@@ -22,7 +22,7 @@ MEMORY_MB = {
     "pretrain_encoder": Cost(12_000, per_gb=100, most=32_000),
     "embed_slides": Cost(8000, per_gb=100, most=16_000),
     "import_features": Cost(2000, per_gb=500, most=8000),
-    "train_fold": Cost(3000, per_gb=500, most=16_000),
+    "train_fold": Cost(8000, per_gb=100, most=16_000),
     "save_model": Cost(3000),
     "predict_slides": Cost(3000, per_gb=500, most=12_000),
     "draw_heatmaps": Cost(2000),
