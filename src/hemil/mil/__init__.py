@@ -3,8 +3,9 @@
 Names load on first use, so that jobs which need no network never import torch.
 """
 
-from importlib import import_module
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
+
+from hemil.lazy import lazy_names
 
 if TYPE_CHECKING:
     from hemil.mil.aggregators.base import Aggregator, Scores, Tiles
@@ -26,17 +27,11 @@ __all__ = [
     "train_fold",
 ]
 
-_HOMES = {
-    "aggregators.base": ("Aggregator", "Scores", "Tiles"),
-    "ensemble": ("OutOfFold", "out_of_fold", "save_model"),
-    "folds": ("TrainingSlide",),
-    "model": ("Model", "load_model"),
-    "training": ("train_fold",),
-}
-
-
-def __getattr__(name: str) -> Any:
-    for module, names in _HOMES.items():
-        if name in names:
-            return getattr(import_module(f"{__name__}.{module}"), name)
-    raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+__getattr__ = lazy_names(
+    __name__,
+    ensemble=["OutOfFold", "out_of_fold", "save_model"],
+    folds=["TrainingSlide"],
+    model=["Model", "load_model"],
+    training=["train_fold"],
+    **{"aggregators.base": ["Aggregator", "Scores", "Tiles"]},
+)
