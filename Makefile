@@ -16,7 +16,7 @@ histomicstk: install
 	$(BIN)/pip install --no-deps --requirement envs/histomicstk.txt
 
 demo: install
-	$(BIN)/snakemake --cores $(CORES) --config 'samples=[]'
+	$(BIN)/snakemake --cores $(CORES) --config 'samples=[]' --replace-workflow-config
 	@echo "Open $(CURDIR)/results/demo/report.html"
 
 test: install

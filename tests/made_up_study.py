@@ -145,6 +145,7 @@ def _save_model(made, model, aggregator, rng):
     saved = {
         "classes": study.classes,
         "positive": study.positive,
+        "shares": [1 / len(study.classes)] * len(study.classes),
         "threshold": 0.5 if study.positive else None,
         "settings": aggregator.model_dump(mode="json"),
     }

@@ -34,7 +34,9 @@ def write_scored_study(root, slides, classes, models=(("net", "gat"), ("net", "m
     tables = {"predictions": [], "fold_predictions": [], "site_predictions": []}
     for rank, (encoder, aggregator) in enumerate(models):
         threshold = 0.5 if len(classes) == 2 else None
-        write_json(results.model(encoder, aggregator) / "model.json", {"threshold": threshold})
+        write_json(
+            results.model(encoder, aggregator) / "model.json", {"threshold": threshold, "shares": 1}
+        )
         for slide in slides:
             signal = np.array([name == slide.label for name in classes]) * 3 / (1 + rank)
             folds = softmax(signal + 2 * rng.normal(size=(N_FOLDS, len(classes))), axis=1)

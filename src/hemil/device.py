@@ -18,7 +18,11 @@ def fp32_forced() -> bool:
 def pick_device() -> "torch.device":
     import torch
 
-    return torch.device("cuda" if torch.cuda.is_available() else "cpu")
+    if not torch.cuda.is_available():
+        return torch.device("cpu")
+    # Otherwise cuDNN rounds what we ask for in float32 to ten bits.
+    torch.backends.cudnn.allow_tf32 = False
+    return torch.device("cuda")
 
 
 def fast_dtype(device: "torch.device") -> "torch.dtype":

@@ -159,7 +159,7 @@ def test_outlines_score_the_slides_whose_lesions_are_known(tmp_path):
 
     evaluate_study(study, CONFIG, results)
 
-    [tile], [lesion] = rows(tmp_path, level="tile"), rows(tmp_path, level="lesion")
+    [tile], [lesion] = rows(tmp_path, level="tile", metric="auc"), rows(tmp_path, level="lesion")
     assert (float(tile["value"]), tile["n"]) == (pytest.approx(4 / 5), "6")
     # One false alarm on two slides outranks the lesion, so it is found at five rates of six.
     assert (float(lesion["value"]), lesion["n"]) == (pytest.approx(5 / 6), "1")

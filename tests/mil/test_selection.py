@@ -122,9 +122,10 @@ def test_calibration_never_changes_the_ranking(signal):
 
 
 def test_the_threshold_applies_to_the_positive_class_wherever_it_stands():
-    assert call(np.array([0.3, 0.7]), ["met", "normal"], "met", 0.3) == "met"
-    assert call(np.array([0.3, 0.7]), ["met", "normal"], "met", 0.31) == "normal"
-    assert call(np.array([0.3, 0.5, 0.2]), ["a", "b", "c"], None, None) == "b"
+    assert call(np.array([0.3, 0.7]), ["met", "normal"], "met", 0.3, [0.3, 0.7]) == "met"
+    assert call(np.array([0.3, 0.7]), ["met", "normal"], "met", 0.31, [0.31, 0.69]) == "normal"
+    assert call(np.array([0.3, 0.5, 0.2]), ["a", "b", "c"], None, None, [1 / 3] * 3) == "b"
+    assert call(np.array([0.3, 0.5, 0.2]), ["a", "b", "c"], None, None, [0.45, 0.5, 0.05]) == "c"
 
 
 def test_an_epoch_draws_each_slide_once_or_each_class_equally():

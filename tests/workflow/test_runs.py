@@ -24,7 +24,7 @@ from study_factory import (
 
 from hemil.jobs.demo import write_slide
 from hemil.jobs.start import lock_study
-from hemil.store import Results, read_table, write_table
+from hemil.store import Bag, Results, read_table, write_bag, write_table
 
 
 def metric(root, **wanted):
@@ -40,7 +40,7 @@ def test_the_shipped_config_runs_the_demo_and_learns_it(tmp_path):
     assert printed.count("No GPU") == (0 if torch.cuda.is_available() else 1)
     assert str(root / "report.html") in printed
     assert metric(root, split="test", level="slide", metric="auc") >= 0.9
-    assert metric(root, split="test", level="tile", metric="auc") >= 0.85
+    assert metric(root, split="test", level="tile", metric="auc_within") >= 0.85
 
 
 def test_a_small_mosaic_cohort_runs_end_to_end(shared, tmp_path):
@@ -89,6 +89,21 @@ def test_three_classes_from_features_alone_with_sites_that_give_them_away(tmp_pa
     for split in ("val", "test", "val-sites"):
         assert metric(root, split=split, level="patient", metric="auc") > 0.9
     assert due(tmp_path) == {}
+
+
+def test_features_of_two_encoders_are_not_mixed(tmp_path):
+    rows = [{"features": f"{n}.zarr", "label": "ab"[n % 2]} for n in range(10)]
+    for row in rows:
+        bag = Bag(np.ones((3, 4), np.float32), encoder=f"model-{row['label']}")
+        write_bag(tmp_path / row["features"], bag)
+    write_table(tmp_path / "sheet.tsv", list(rows[0]), rows)
+    write_config(tmp_path, TINY | {"samples": "sheet.tsv", "encoders": "imported"})
+    assert "different encoders" in snakemake(tmp_path, fails=True)
+
+
+def test_a_saved_model_names_no_slide(finished):
+    assert b"demo-00" in (finished / "results/encoders/simsiam/encoder.json").read_bytes()
+    assert not any(b"demo-" in content for content in files(finished / "results/models").values())
 
 
 def test_a_bad_sheet_stops_the_run_before_any_compute(tmp_path):

@@ -8,13 +8,13 @@ from hemil.errors import HemilError
 _NEGATIVE = {
     *("0", "-", "-1", "-ve", "no", "n", "false", "f", "neg", "negative", "absent", "normal"),
     *("benign", "healthy", "control", "wt", "wild", "wildtype", "unmutated", "low", "mss"),
-    *("msil", "stable", "pmmr", "proficient", "intact", "free", "alive"),
+    *("msil", "stable", "pmmr", "proficient", "hrp", "intact", "free", "alive"),
 }
 _POSITIVE = {
     *("1", "+", "+ve", "yes", "y", "true", "t", "pos", "positive", "present", "tumor", "tumour"),
     *("cancer", "carcinoma", "malignant", "metastasis", "metastatic", "abnormal", "disease"),
     *("case", "mut", "mutant", "mutated", "mutation", "amplified", "high", "msi", "msih"),
-    *("dmmr", "deficient", "loss", "recurrence", "relapse", "responder", "dead"),
+    *("dmmr", "deficient", "hrd", "loss", "recurrence", "relapse", "responder", "dead"),
 }
 _NEGATIONS = {"no", "non", "not", "without"}
 
@@ -26,6 +26,9 @@ def _leaning(name: str, other: str) -> int:
     joined, other_joined = (re.sub(r"[\W_]", "", text) for text in (name, other))
     if own & _NEGATIONS or joined in [f"{prefix}{other_joined}" for prefix in ("non", "not", "un")]:
         return -2
+    if sign := own & {"+", "-"}:
+        return 1 if "+" in sign else -1
+    own.add(joined)  # `MSI-H` is one word.
     return -1 if own & _NEGATIVE else int(bool(own & _POSITIVE))
 
 

@@ -48,7 +48,12 @@ def number_patients(patient_ids: Sequence[str] | np.ndarray) -> tuple[np.ndarray
 
 
 def by_patient(
-    slides: Cases, *, positive: int | None, threshold: float | None, any_slide: bool
+    slides: Cases,
+    *,
+    positive: int | None,
+    threshold: float | None,
+    any_slide: bool,
+    shares: Sequence[float] | float = 1,
 ) -> Cases:
     """Merge each patient's slides into one case.
 
@@ -75,7 +80,7 @@ def by_patient(
 
     probabilities = np.add.reduceat(slides.probabilities, starts) / counts[:, None]
     if positive is None or threshold is None:
-        called = probabilities.argmax(axis=1)
+        called = (probabilities / np.asarray(shares)).argmax(axis=1)
     else:
         called = np.where(probabilities[:, positive] >= threshold, positive, 1 - positive)
     # Out-of-fold slides may have had a threshold of their own, so unanimous slides decide.

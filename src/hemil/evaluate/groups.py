@@ -44,9 +44,8 @@ class Predictions:
         self._rows = self._read(results, "predictions") + self._read(results, "site_predictions")
         self._fold_rows = self._read(results, "fold_predictions")
         self._models = list(dict.fromkeys(map(_model, self._rows)))
-        self._thresholds = {
-            model: read_json(results.model(*model) / "model.json")["threshold"]
-            for model in self._models
+        self._saved = {
+            model: read_json(results.model(*model) / "model.json") for model in self._models
         }
         labels = defaultdict(set)
         for slide in study.slides:
@@ -115,9 +114,9 @@ class Predictions:
         return gathered
 
     def _by_patient(self, group: Group, any_slide: bool) -> Group:
-        threshold = self._thresholds[group.model]
+        rule = {key: self._saved[group.model][key] for key in ("threshold", "shares")}
         patients, *folds = (
-            by_patient(slides, positive=self.positive, threshold=threshold, any_slide=any_slide)
+            by_patient(slides, positive=self.positive, any_slide=any_slide, **rule)
             for slides in (group.cases, *group.folds)
         )
         note = "a patient is positive if any slide is" if any_slide else ""

@@ -10,9 +10,9 @@ from scipy.sparse import coo_array
 from scipy.sparse.csgraph import connected_components
 from scipy.spatial import KDTree
 
-from hemil.evaluate.bootstrap import Bounds, Estimate, Resamples, estimate
+from hemil.evaluate.bootstrap import Bounds, Estimate, Resamples, Share, estimate
 from hemil.evaluate.cases import number_patients
-from hemil.evaluate.ranking import Auc
+from hemil.evaluate.ranking import Auc, placements
 from hemil.slide import tile_cover
 
 FALSE_ALARMS_PER_SLIDE = (0.25, 0.5, 1, 2, 4, 8)
@@ -32,6 +32,10 @@ class Findings:
     """The highest peak on each lesion; minus infinity if there is none."""
     false_alarms: Float[np.ndarray, " false_alarm"]
     """The peaks that touch no lesion."""
+
+    @property
+    def has_both(self) -> bool:
+        return len(self.lesion_tiles) > 0 and len(self.clear_tiles) > 0
 
 
 class OutlinedTiles:
@@ -85,6 +89,26 @@ def tile_auc(slides: Sequence[Findings], *, n_resamples: int, seed: int) -> Esti
     auc = Auc(truth, np.concatenate(groups), np.repeat(patients.repeat(2), sizes), n_patients)
     return estimate(
         lambda block: {"auc": auc.bounds(block)}, n_patients, 1, n_resamples=n_resamples, seed=seed
+    )["auc"]
+
+
+def within_slide_auc(slides: Sequence[Findings], *, n_resamples: int, seed: int) -> Estimate | None:
+    """Return the mean of each slide's own tile AUC; `None` if no slide has both kinds of tile.
+
+    Telling slides apart raises the pooled AUC even if the tiles are scored at random; not this one.
+    """
+    slides = [slide for slide in slides if slide.has_both]
+    if not slides:
+        return None
+    aucs = []
+    for slide in slides:
+        scores = np.concatenate([slide.lesion_tiles, slide.clear_tiles])
+        truth = np.arange(len(scores)) < len(slide.lesion_tiles)
+        aucs.append(placements(truth, scores)[truth].mean())
+    patients, n_patients = number_patients([slide.patient_id for slide in slides])
+    mean = Share(np.array(aucs), patients, n_patients)
+    return estimate(
+        lambda block: {"auc": mean.bounds(block)}, n_patients, 1, n_resamples=n_resamples, seed=seed
     )["auc"]
 
 

@@ -9,7 +9,7 @@ import shapely
 from hemil.cohort.study import SlideRow, Study
 from hemil.config import EvaluationSettings
 from hemil.evaluate.groups import Model
-from hemil.evaluate.lesions import Findings, OutlinedTiles, lesion_froc, tile_auc
+from hemil.evaluate.lesions import Findings, OutlinedTiles, lesion_froc, tile_auc, within_slide_auc
 from hemil.progress import Progress
 from hemil.slide import read_outlines, read_record
 from hemil.store import Results, read_prediction
@@ -42,6 +42,7 @@ def localisation_rows(
         n_lesions = sum(len(slide.lesions) for slide in found)
         for level, metric, score, n in (
             ("tile", "auc", tile_auc, n_tiles),
+            ("tile", "auc_within", within_slide_auc, sum(slide.has_both for slide in found)),
             ("lesion", "froc", lesion_froc, n_lesions),
         ):
             row = {**model._asdict(), "level": level, "metric": metric, "n": n, "note": note}

@@ -59,7 +59,13 @@ def plan_model(schedule: Schedule, encoder: str, aggregator: str) -> None:
             )
     model = product("model", encoder, aggregator)
     if schedule.is_due(model, [*map(schedule.identity, folds)]):
-        schedule.add("save_model", f"{encoder}/{aggregator}", makes=[model], uses=folds, **names)
+        schedule.add(
+            "save_model",
+            f"{encoder}/{aggregator}",
+            makes=[model],
+            uses=[*folds, product("listing", "embeddings")],
+            **names,
+        )
 
 
 def plan_predictions(schedule: Schedule, encoder: str, aggregator: str, cores: int) -> None:

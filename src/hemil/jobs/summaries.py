@@ -23,6 +23,7 @@ SUMMARIES = (
     "report.html",
     "figures",
 )
+RULE = ("classes", "positive", "threshold", "shares")
 Model = tuple[str, str]
 Cells = dict[str, object]
 
@@ -92,7 +93,7 @@ def ensemble_rows(plan: Plan, model: Model) -> Iterator[tuple[str, Cells]]:
         yield "predictions", row(verdict.predicted, verdict.probabilities.tolist()) | flags
         if slide.split == "test":
             for fold, p in enumerate(verdict.fold_probabilities):
-                predicted = call(p, verdict.classes, saved["positive"], saved["threshold"])
+                predicted = call(p, *(saved[key] for key in RULE))
                 yield "fold_predictions", row(predicted, p.tolist()) | {"fold": fold}
 
 

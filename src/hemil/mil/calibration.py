@@ -59,9 +59,14 @@ def call(
     classes: list[str],
     positive: str | None,
     threshold: float | None,
+    shares: list[float],
 ) -> str:
-    """Return the positive class from its threshold on; beyond two classes, the likeliest."""
+    """Return the positive class from its threshold on.
+
+    Beyond two classes, return the one that most exceeds its usual share of the probability. The
+    likeliest would seldom be a rare class.
+    """
     if positive is None or threshold is None:
-        return classes[int(probabilities.argmax())]
+        return classes[int((probabilities / shares).argmax())]
     index = classes.index(positive)
     return classes[index if probabilities[index] >= threshold else 1 - index]

@@ -10,6 +10,7 @@ import numpy as np
 from jaxtyping import Float
 
 from hemil.config import AggregatorSettings, MaskSettings, TileSettings
+from hemil.encode.spec import SPEC_FILE
 from hemil.mil.calibration import Calibration, call, fit_calibration
 from hemil.mil.folds import RECORD_FILE, WEIGHTS_FILE
 from hemil.mil.novelty import novelty_limit
@@ -39,25 +40,26 @@ def _logits(record: dict[str, Any], classes: list[str]) -> Float[np.ndarray, "sl
 
 def _calibrate(
     records: list[dict[str, Any]], classes: list[str], positive: str | None
-) -> tuple[Calibration, float | None]:
+) -> tuple[Calibration, float | None, list[float]]:
     logits = np.concatenate([_logits(record, classes) for record in records])
     labels = np.array([classes.index(label) for record in records for label in record["labels"]])
     calibration = fit_calibration(logits, labels)
+    shares = calibration.probabilities(logits).mean(0).tolist()
     if positive is None or len(classes) > 2:
-        return calibration, None
+        return calibration, None, shares
     # For calibrated probabilities, the positive class's share is the threshold with the best
     # balanced accuracy. Searching the ROC curve for it would fit, and flatter, these very slides.
-    return calibration, float(calibration.probabilities(logits)[:, classes.index(positive)].mean())
+    return calibration, shares[classes.index(positive)], shares
 
 
 def out_of_fold(folds: list[Path], classes: list[str], positive: str | None) -> list[OutOfFold]:
     """Return the calibrated prediction for each fold's validation slides, sorted by slide."""
     records = [read_json(fold / RECORD_FILE) for fold in folds]
-    calibration, threshold = _calibrate(records, classes, positive)
+    calibration, threshold, shares = _calibrate(records, classes, positive)
     predictions = [
-        OutOfFold(slide_id, fold, probabilities, call(probabilities, classes, positive, threshold))
+        OutOfFold(slide_id, fold, p, call(p, classes, positive, threshold, shares))
         for fold, record in enumerate(records)
-        for slide_id, probabilities in zip(
+        for slide_id, p in zip(
             record["slide_ids"], calibration.probabilities(_logits(record, classes)), strict=True
         )
     ]
@@ -69,6 +71,12 @@ def _link_or_copy(source: str | Path, target: str | Path) -> None:
         os.link(os.path.realpath(source), target)
     except OSError:
         shutil.copyfile(source, target)
+
+
+def _drop_slide_ids(path: Path) -> None:
+    if path.exists() and "pretraining" in (spec := read_json(path)):
+        del spec["pretraining"]["slide_ids"]
+        write_json(path, spec)  # A new file, so the linked original keeps them.
 
 
 def save_model(
@@ -83,21 +91,24 @@ def save_model(
     tiles: TileSettings,
     mask: MaskSettings,
     colour_rule: str,
+    feature_source: str | None = None,
 ) -> None:
     """Write all that prediction needs into the folder `out`. It names no slide or patient."""
     records = [read_json(fold / RECORD_FILE) for fold in folds]
-    calibration, threshold = _calibrate(records, classes, positive)
+    calibration, threshold, shares = _calibrate(records, classes, positive)
     description = {
         "format_version": FORMAT_VERSION,
         "classes": classes,
         "positive": positive,
         "threshold": threshold,
+        "shares": shares,
         "calibration": asdict(calibration),
         "novelty_limit": novelty_limit(np.concatenate([record["novelty"] for record in records])),
         "fold_outputs": [record["outputs"] for record in records],
         "linked": any(record["linked"] for record in records),
         "settings": settings.model_dump(mode="json"),
         "encoder_name": encoder_name,
+        "feature_source": feature_source,
         "has_encoder": encoder is not None,
         "tiles": tiles.model_dump(mode="json"),
         "mask": mask.model_dump(mode="json"),
@@ -113,3 +124,4 @@ def save_model(
             _link_or_copy(folder / WEIGHTS_FILE, fold_file(partial, fold))
         if encoder is not None:
             shutil.copytree(encoder, partial / "encoder", copy_function=_link_or_copy)
+            _drop_slide_ids(partial / "encoder" / SPEC_FILE)

@@ -63,11 +63,15 @@ class Model:
     classes: list[str]
     positive: str | None
     threshold: float | None
+    shares: list[float]
+    """Each class's mean out-of-fold probability."""
     settings: AggregatorSettings
     tiles: TileSettings
     mask: MaskSettings
     colour_rule: str
     encoder_name: str
+    feature_source: str | None
+    """The encoder that imported training features name, if they do."""
     encoder_folder: Path | None
     """`None` if the model was trained on imported features."""
     calibration: Calibration
@@ -115,7 +119,7 @@ class Model:
             raise UnusableSlide("its bag holds NaN or infinite features")
 
     def _call(self, probabilities: np.ndarray) -> str:
-        return call(probabilities, self.classes, self.positive, self.threshold)
+        return call(probabilities, self.classes, self.positive, self.threshold, self.shares)
 
     def _flags(self, bag: Bag, fold_probabilities: np.ndarray) -> list[str]:
         flags = [NO_POSITIONS] if self.linked and (bag.coords is None or bag.step is None) else []
@@ -144,6 +148,8 @@ def load_model(folder: str | Path) -> Model:
             classes=classes,
             positive=saved["positive"],
             threshold=saved["threshold"],
+            shares=saved["shares"],
+            feature_source=saved["feature_source"],
             settings=settings,
             tiles=TileSettings.model_validate(saved["tiles"]),
             mask=MaskSettings.model_validate(saved["mask"]),

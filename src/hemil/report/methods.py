@@ -177,7 +177,7 @@ def _decision(findings: Findings) -> str:
         else ""
     )
     rule = (
-        "the likeliest class was predicted"
+        "the class that most exceeded its mean validation probability was predicted"
         if model["threshold"] is None
         else f"{model['positive']} was predicted from a probability of {model['threshold']:.3f}, "
         "a threshold set on the same slides"

@@ -1,0 +1,70 @@
+"""Train each aggregator on labels that mean nothing; count how often the interval covers 0.5.
+
+This checks the whole chain: choosing epochs, calibrating, pooling the folds, and the bootstrap.
+"""
+
+import argparse
+import tempfile
+from pathlib import Path
+
+import numpy as np
+import torch
+
+from hemil import mil
+from hemil.config import AggregatorSettings
+from hemil.config.aggregators import KINDS
+from hemil.evaluate import Estimate
+from hemil.evaluate.cases import Cases
+from hemil.evaluate.metrics import Metrics
+from hemil.store import Bag, write_bag
+
+CLASSES = ["no", "yes"]
+N_SLIDES, N_FOLDS = 40, 2
+# The default training, but with epochs of one pass and narrow layers, to be quick.
+QUICK = {"min_draws": 0, "epochs": 10}
+
+
+def draw_slides(folder: Path, rng: np.random.Generator) -> list[mil.TrainingSlide]:
+    """Each slide has a look of its own, which a model can memorise. Classes alternate."""
+    slides = []
+    for number in range(N_SLIDES):
+        features = rng.normal(size=(12, 16)) + rng.normal(size=16)
+        coords = np.stack(np.divmod(np.arange(12), 3), axis=1)
+        path = folder / f"{number}.zarr"
+        write_bag(path, Bag(features.astype(np.float32), coords, step=1))
+        slides.append(mil.TrainingSlide(str(number), str(number), CLASSES[number % 2], None, path))
+    return slides
+
+
+def out_of_fold_auc(kind: str, slides: list[mil.TrainingSlide], folder: Path) -> Estimate:
+    options = {} if kind in ("gat", "mean", "max") else {"width": 32}
+    settings = AggregatorSettings.model_validate({"kind": kind, "options": options, **QUICK})
+    folds, size = [folder / f"fold-{number}" for number in range(N_FOLDS)], N_SLIDES // N_FOLDS
+    for number, out in enumerate(folds):
+        val = slides[number * size : (number + 1) * size]
+        train = [slide for slide in slides if slide not in val]
+        mil.train_fold(settings, train, val, CLASSES, seed=number, out=out, checkpoint=folder / "c")
+    rows = mil.out_of_fold(folds, CLASSES, "yes")
+    ids, p = np.array([int(r.slide_id) for r in rows]), np.array([r.probabilities for r in rows])
+    cases = Cases(ids, ids, ids % 2, p.argmax(1), p)
+    return Metrics(cases, CLASSES, 1).estimates(n_resamples=2000, seed=0)["auc"]
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--trials", type=int, default=20)
+    torch.set_num_threads(1)
+    found: dict[str, list[Estimate]] = {kind: [] for kind in KINDS}
+    for trial in range(parser.parse_args().trials):
+        with tempfile.TemporaryDirectory() as scratch:
+            slides = draw_slides(Path(scratch), np.random.default_rng(trial))
+            for kind, estimates in found.items():
+                estimates.append(out_of_fold_auc(kind, slides, Path(scratch)))
+    for kind, estimates in found.items():
+        n_covering = sum(e.low <= 0.5 <= e.high for e in estimates)
+        mean = np.mean([e.value for e in estimates])
+        print(f"{kind}: {n_covering} of {len(estimates)} cover 0.5; mean AUC {mean:.3f}")
+
+
+if __name__ == "__main__":
+    main()
