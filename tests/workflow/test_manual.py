@@ -14,7 +14,7 @@ import yaml
 from study_factory import BIN, CHECKOUT, TINY, run, write_config
 
 from hemil.config import parse_config
-from hemil.jobs.demo import draw_slide, write_cohort, write_slide
+from hemil.jobs.demo import draw_slide, write_slide
 from hemil.store import read_table, write_table
 
 PAGES = [CHECKOUT / "README.md", *sorted(CHECKOUT.glob("docs/*.md")), CHECKOUT / "config/README.md"]
@@ -26,18 +26,21 @@ def blocks(page, language):
 
 def walk_through(folder, bin_folder):
     """Follow the first study's page on drawn slides, with settings that make it short."""
-    write_cohort(folder / "slides", 16, 0)
     rows = [
-        {"slide": row["path"], "patient": row["patient_id"], "label": row["label"]}
-        for row in read_table(folder / "slides/samples.tsv")
+        {"slide": f"demo-{n:02d}", "patient": f"P{n}", "label": ("normal", "tumor")[n % 2]}
+        for n in range(16)
     ]
+    for n, row in enumerate(rows):
+        pixels, _ = draw_slide(np.random.default_rng(n), row["label"] == "tumor")
+        write_slide(folder / f"slides/{row['slide']}.tiff", pixels, mpp=0.5)
     write_table(folder / "labels.csv", list(rows[0]), rows)
     (folder / "new-slides").mkdir()
     shutil.copy(folder / "slides/demo-01.tiff", folder / "new-slides")
     path = {"PATH": f"{bin_folder}{os.pathsep}{os.environ['PATH']}"}
     first, *rest = blocks(CHECKOUT / "docs/first-study.md", "sh")
     run(["bash", "-ec", first], cwd=folder, env=os.environ | path)
-    write_config(folder / "study", TINY | {"samples": ["config/samples.tsv"]})
+    own = {"samples": ["config/samples.tsv"], "tiles": {"size_px": 32, "mpp": 2.0}}
+    write_config(folder / "study", TINY | own)
     script = "".join(rest).replace("--cores 16", "--cores 2")
     run(["bash", "-ec", script], cwd=folder / "study", env=os.environ | path)
 
