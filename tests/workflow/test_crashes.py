@@ -5,6 +5,7 @@ import random
 import shutil
 import signal
 import subprocess
+import sys
 
 import pytest
 from study_factory import command, make_study, run, snakemake, tables
@@ -55,3 +56,25 @@ def test_a_disk_that_fills(finished, tmp_path):
         assert tables(tmp_path) == tables(finished)
     finally:
         run(["umount", results])
+
+
+def test_a_job_that_outlives_its_run_stops_when_the_next_one_starts(study):
+    job = """
+import shutil, time
+from pathlib import Path
+from hemil.jobs.plan import load_plan
+from hemil.jobs.runner import run_job
+from hemil.store import Results
+
+class Named(dict):
+    __getattr__ = dict.get
+
+def work(plan, job, threads):
+    shutil.rmtree(plan.results.state / "runs")  # As the next run does first.
+    time.sleep(60)
+
+results = Results(Path("results"))
+output = Named(receipt=load_plan(results).ready)
+run_job(Named(log=["job.log"], params=Named(results=results), output=output, resources={}), work)
+"""
+    assert "taken over" in run([sys.executable, "-c", job], cwd=study, fails=True)
