@@ -2,7 +2,6 @@
 # histomicstk.post-deploy.sh adds HistomicsTK itself and links hemil in.
 channels:
   - conda-forge
-  - nodefaults
 dependencies:
   - python=3.11
   - pip
