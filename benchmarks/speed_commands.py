@@ -4,6 +4,7 @@ import csv
 import json
 import os
 import re
+import shutil
 import subprocess
 import sys
 import tempfile
@@ -75,8 +76,10 @@ class Commands:
         folder = Path(tempfile.mkdtemp(dir=self.scratch))
         (folder / "slides").mkdir()
         names = [f"s{n:05}{work.slides[0].suffix}" for n in range(len(work.slides))]
+        # hemil refuses one file on two rows, also through a link.
+        place = os.symlink if len(set(work.slides)) == len(names) else shutil.copyfile
         for name, slide in zip(names, work.slides, strict=True):
-            (folder / "slides" / name).symlink_to(slide.resolve())
+            place(slide.resolve(), folder / "slides" / name)
         rows = [f"{Path(name).stem},slides/{name}\n" for name in names]
         (folder / "samples.csv").write_text("slide_id,path\n" + "".join(rows))
         return folder
