@@ -107,6 +107,7 @@ def test_keys_and_menus_change_the_layers(page, url):
 
     patience = iter(range(1200))
     page.goto(f"{url}#slide=s017")
+    page.wait_for_selector(".heat", state="attached")
     wait_until(".heat", True)
     for key, layer, is_painted in [
         ("o", ".lines", False),
@@ -114,7 +115,7 @@ def test_keys_and_menus_change_the_layers(page, url):
         ("h", ".heat", False),
         ("a", ".heat", True),
     ]:
-        assert page.evaluate(painted, layer) != is_painted
+        wait_until(layer, not is_painted)
         page.keyboard.press(key)
         wait_until(layer, is_painted)
     expect(page.locator("#legend-name")).to_have_text("Attention")
