@@ -27,18 +27,24 @@ GAT = AggregatorSettings.model_validate("gat").model_dump(mode="json")
 ENCODERS = {
     "simsiam": {"kind": "simsiam"},
     "imagenet": {"kind": "imagenet"},
-    "three-layers": {"kind": "imagenet", "layers": [1, 2, 3]},
+    "dino-small": {"kind": "dino-small"},
     "grey": {"kind": "simsiam", "stains": []},
 }
 USUAL = {"kind": "abmil", "recipe": "paper", "features": "standardised"}
-MAIN = {"default": ("simsiam", GAT), "usual": ("imagenet", USUAL)}
-ABLATIONS = {
+MAIN = {
+    "default": ("simsiam", GAT),
+    "usual": ("imagenet", USUAL),
     "imagenet-features": ("imagenet", GAT),
-    "no-simsiam": ("three-layers", GAT),
+}
+ABLATIONS = {
+    "no-simsiam": ("dino-small", GAT),
     "no-separation": ("grey", GAT),
     "no-graph": ("simsiam", GAT | {"graph": "self"}),
-    "no-gate": ("simsiam", GAT | {"kind": "ungated:Ungated"}),
+    "no-gate": ("simsiam", GAT | {"kind": "ablated:Ungated"}),
+    "no-tile-loss": ("simsiam", GAT | {"kind": "ablated:SlideLossOnly"}),
 }
+# The TCGA bags come with their features, and without coordinates.
+FOR_BAGS = ("default", "usual", "no-gate", "no-tile-loss")
 N_FEW = 40
 
 
@@ -104,6 +110,7 @@ def mosaics(args: argparse.Namespace, table: Table, few: Table) -> None:
             "tiles": MOSAIC_TILES,
             "encoders": [ENCODERS[name] | {"name": name} for name in sorted(used)],
             "evaluation": {"seed": seed},
+            "slides_per_job": 256,
         }
         bags = run_study(folder / "embedding", rows, config, "embeddings") / "embeddings"
         for encoder in sorted(used):
@@ -123,8 +130,8 @@ def tcga(args: argparse.Namespace, table: Table, few: Table) -> None:
     rows = [row | {"features": str(args.tcga.parent / row["features"])} for row in rows]
     for seed in args.seeds:
         folder = args.work / "TCGA" / str(seed)
-        models = MAIN | ({"no-gate": ABLATIONS["no-gate"]} if seed in args.ablation_seeds else {})
-        entries = [entry | {"name": name} for name, (_, entry) in models.items()]
+        models = MAIN | (ABLATIONS if seed in args.ablation_seeds else {})
+        entries = [a | {"name": name} for name, (_, a) in models.items() if name in FOR_BAGS]
         enter(table, train(folder / "all", rows, entries, seed), columns, "LUSC", seed)
         splits = {r["slide_id"]: r["split"] for r in read_table(folder / "all/results/splits.tsv")}
         split_rows = [row | {"split": splits[row["slide_id"]]} for row in rows]

@@ -22,10 +22,11 @@ OTHER_GAMMA = 0.9
 def run_study(folder: Path, rows: list[Row], config: dict, target: str) -> Path:
     write_table(folder / "samples.tsv", list(rows[0]), rows)
     write_text(folder / "config/config.yaml", json.dumps({"samples": "samples.tsv", **config}))
-    # The ablation without a gate is a class in this folder.
-    environment = os.environ | {"PYTHONPATH": str(Path(__file__).resolve().parent)}
+    # Some ablations are classes in this folder.
+    paths = [str(Path(__file__).resolve().parent), os.environ.get("PYTHONPATH")]
+    environment = os.environ | {"PYTHONPATH": os.pathsep.join(filter(None, paths))}
     with (folder / "console.txt").open("w") as console:
-        command = snakemake_command([target])
+        command = snakemake_command([target, "--cores", str(len(os.sched_getaffinity(0)))])
         done = subprocess.run(command, cwd=folder, env=environment, stdout=console, stderr=console)
     if done.returncode:
         sys.exit(f"The run failed; see {console.name}.")

@@ -107,11 +107,10 @@ def peak_gb() -> float:
 
 
 def prepare(slide: PoolSlide, variant: str, batch_size: int, folder: Path) -> Run:
-    # Speed does not depend on the weights, so none need be downloaded.
     keys = {"kind": "simsiam", "variant": variant, "batch_size": batch_size}
-    keys["layers"] = [3] if variant == "paper" else [1, 2, 3]
-    start = folder / variant
-    fetch_encoder(EncoderSettings(**keys, init="random"), start)
+    folder = folder / variant
+    start = folder / "start"
+    fetch_encoder(EncoderSettings(**keys), start)
     pool = build_pool([slide], batch_size, load_network(start).spec, folder, seed=0, threads=1)
     paths = {"start": start, "out": folder / "out", "checkpoint": folder / "checkpoint"}
     return Run(settings=EncoderSettings(**keys), pool=pool, seed=0, **paths)

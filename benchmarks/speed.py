@@ -10,7 +10,6 @@ tools' masks differ a little. CLAM needs pandas, h5py, timm and tqdm in this env
 import argparse
 import functools
 import os
-import re
 import shutil
 import subprocess
 import tempfile
@@ -18,12 +17,16 @@ from pathlib import Path
 
 from speed_commands import HERE, Commands, Cost, Work
 
+from hemil.device import cpu_name
+
 GPU_SLIDES = 32
 ROWS = {
     "clam": "CLAM as shipped, on each slide",
     "clam-best": "CLAM at its best batch size",
     "snakemake": "the `embeddings` target",
     "fp32": "the same with HEMIL_FP32=1",
+    "dino": "the same with the default encoder's network, which CLAM does not have",
+    "limit": "the tiles a second that this CPU's matrix products allow",
     "predict": "`hemil predict`, heatmap included",
     "python": "the Python API",
     "jpeg2000": "snakemake and CLAM on a JPEG 2000 copy of the first slide",
@@ -77,6 +80,8 @@ class Benchmark:
         cost = show("snakemake", cpu.snakemake(work)) if "snakemake" in rows else None
         if "fp32" in rows:
             show("snakemake, fp32", cpu.setting(HEMIL_FP32="1").snakemake(work))
+        if "dino" in rows:
+            show("snakemake, dino-small", cpu.snakemake(work, encoder="dino-small"))
         if "predict" in rows:
             show("hemil predict", cpu.predict(slide, self.model))
         if "python" in rows:
@@ -153,6 +158,8 @@ class Benchmark:
         print("| Slides | Command | Tiles | Wall s | CPU s | Peak MB | Tiles/s | Against |")
         print("|---|---|---|---|---|---|---|---|", flush=True)
         first, *_ = [self.one_slide(slide) for slide in args.slides]
+        if "limit" in rows:
+            self.notes.append(self.cpu.task("limit").output.strip())
         if "jpeg2000" in rows:
             self.beside_clam("JPEG 2000 copy", self.rewritten("jpeg2000", 1))
         if "tenfold" in rows:
@@ -209,9 +216,8 @@ def main() -> None:
     os.sched_setaffinity(0, cores)
     args.cores = len(cores)
     about = Path("/proc/cpuinfo").read_text()
-    name = re.search(r"model name\s*: (.*)", about)
     flags = [flag for flag in ("avx2", "avx512f", "avx512_bf16", "amx_bf16") if flag in about]
-    print(f"{name[1] if name else 'CPU'} ({', '.join(flags)}); cores: {len(cores)}\n")
+    print(f"{cpu_name()} ({', '.join(flags)}); cores: {len(cores)}\n")
     with tempfile.TemporaryDirectory(prefix="hemil-speed-") as scratch:
         Benchmark(args, Path(scratch)).run()
 

@@ -84,10 +84,10 @@ class Commands:
         (folder / "samples.csv").write_text("slide_id,path\n" + "".join(rows))
         return folder
 
-    def snakemake(self, work: Work, *options: str) -> Cost:
+    def snakemake(self, work: Work, *options: str, encoder: str = "imagenet") -> Cost:
         study = self._folder(work)
         tiles = {"size_px": work.size_px, "mpp": work.mpp}
-        config = {"samples": ["samples.csv"], "encoders": ["imagenet"], "tiles": tiles}
+        config = {"samples": ["samples.csv"], "encoders": [encoder], "tiles": tiles}
         (study / "config").mkdir()
         (study / "config/config.yaml").write_text(json.dumps(config))
         places = ["--snakefile", HERE.parent / "Snakefile", "--directory", study]

@@ -10,6 +10,7 @@ import time
 from pathlib import Path
 
 STORED_PX = 240
+RESNET_GFLOP = 8.56
 
 
 def fetch(folder):
@@ -18,6 +19,7 @@ def fetch(folder):
     from hemil.encode import fetch_encoder
 
     fetch_encoder(EncoderSettings(kind="imagenet"), Path(folder))
+    fetch_encoder(EncoderSettings(kind="dino-small"), Path(folder).with_name("dino"))
 
 
 def describe(path, size_px, mpp):
@@ -132,6 +134,19 @@ def supply(encoder, path, threads):
         pass
     rate = len(item.grid.coords) / (time.perf_counter() - start)
     print(f"readers supply {rate:.0f} tiles/s; torch and the network load in {start_up_s:.1f} s")
+
+
+def limit():
+    """Print the best rate of a large matrix product, and what it means for the ResNet50."""
+    import timeit
+
+    import torch
+
+    from hemil.device import fast_dtype
+
+    a = torch.randn(2048, 2048).to(fast_dtype(torch.device("cpu")))
+    gflops = 2 * len(a) ** 3 / 1e9 / min(timeit.repeat(lambda: a @ a, number=1, repeat=30))
+    print(f"The limit: {gflops:.0f} GFLOP/s in {a.dtype}, or {gflops / RESNET_GFLOP:.0f} tiles/s.")
 
 
 def find_gpu():

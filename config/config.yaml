@@ -9,7 +9,7 @@ samples: []
 
 # Every encoder runs with every aggregator. An entry is a kind, or a mapping such as
 # {name: gat-max, kind: gat, reduction: max}.
-# encoders: [simsiam]               # imagenet, timm, imported
+# encoders: [simsiam]               # dino-small, imagenet, timm, imported
 # aggregators: [gat]                # mean, max, mil-score, mil-rnn, abmil, clam-sb, clam-mb, dsmil, transmil
 
 # evaluation: {folds: 4, test_fraction: 0.2, group_by: patient, seed: 0}   # or group_by: site

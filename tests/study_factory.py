@@ -18,7 +18,8 @@ TABLES = ("slides", "splits", "predictions", "fold_predictions", "metrics", "com
 TINY = {
     "samples": ["cohort/samples.tsv"],
     "tiles": {"size_px": 32, "mpp": 4.0},
-    "encoders": [{"kind": "simsiam", "epochs": 1, "batch_size": 16, "pool_tiles": 48}],
+    # The ResNet50 spares each job the import of timm.
+    "encoders": [{"kind": "simsiam", "init": "imagenet", "batch_size": 16, "pool_tiles": 48}],
     "aggregators": [{"kind": "gat", "epochs": 2, "min_draws": 0}],
     "evaluation": {"folds": 2, "bootstrap": 100},
 }

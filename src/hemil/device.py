@@ -4,10 +4,19 @@ A workflow job sees only the GPUs that it has claimed, so the first visible one 
 """
 
 import os
+import platform
+import re
+from pathlib import Path
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
     import torch
+
+
+def cpu_name() -> str:
+    info = Path("/proc/cpuinfo")
+    found = re.search(r"model name\s*: (.+)", info.read_text()) if info.exists() else None
+    return found[1] if found else platform.processor()
 
 
 def fp32_forced() -> bool:

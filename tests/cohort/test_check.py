@@ -84,4 +84,13 @@ def test_the_estimate_of_a_case_worked_by_hand():
 
     assert "tiles  1,200,000" in text
     assert "embedding 13 h" in text
-    assert "disk   9 GB" in text
+    assert "disk   7.8 GB" in text
+
+
+@pytest.mark.parametrize(("size_px", "hours"), [(512, 13), (256, 13), (96, 6.8)])
+def test_the_estimate_follows_the_side_at_which_the_default_encoder_sees_a_tile(size_px, hours):
+    config = parse_config({"tiles": {"size_px": size_px}})
+
+    text = "\n".join(describe_estimate([((100 * size_px) ** 2, False)] * 100, config))
+
+    assert f"embedding {hours} h" in text

@@ -164,6 +164,17 @@ def _edit_spec(folder, **changes):
     path.write_text(json.dumps(json.loads(path.read_text()) | changes))
 
 
+def test_an_encoder_of_format_1_gives_the_same_features(folder, tmp_path):
+    path = shutil.copytree(folder, tmp_path / "old") / "encoder.json"
+    stored = json.loads(path.read_bytes()) | {"format_version": 1}
+    del stored["blocks"], stored["max_zoom"]
+    path.write_text(json.dumps(stored))
+
+    old, new = (load_encoder(f, threads=1).embed(drawn_tiles(2, 32)) for f in (path.parent, folder))
+
+    np.testing.assert_array_equal(old, new)
+
+
 @pytest.mark.parametrize("load", [load_network, lambda folder: load_encoder(folder, threads=1)])
 @pytest.mark.parametrize(
     ("damage", "message"),

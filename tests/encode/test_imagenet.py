@@ -9,7 +9,7 @@ import openslide
 import pytest
 import torch
 import torchvision
-from encoder_factory import cosines, drawn_tiles, fetch
+from encoder_factory import cosines, drawn_tiles, fetch, fetch_or_skip
 from huggingface_hub import hf_hub_download
 from safetensors.torch import load_file
 from torchvision.models.feature_extraction import create_feature_extractor
@@ -84,7 +84,7 @@ def test_the_last_layer_which_is_sensitive_to_rounding_keeps_the_bound(tmp_path,
     assert cosines(encoder.embed(pale_tiles()), reference(pale_tiles(), ["layer4"])).min() > 0.9993
 
 
-def test_the_default_encoder_runs_in_bf16_where_the_cpu_has_it(imagenet, monkeypatch, caplog):
+def test_it_runs_in_bf16_where_the_cpu_has_it(imagenet, monkeypatch, caplog):
     monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "")
     caplog.set_level("INFO")
 
@@ -132,7 +132,9 @@ def test_random_weights_follow_the_seed(tmp_path):
     assert weights("a", 1) == weights("b", 1) != weights("c", 2)
 
 
-def test_fetching_and_embedding_on_a_cpu_use_no_torch_telemetry_or_network(imagenet, tmp_path):
+@pytest.mark.parametrize(("kind", "uses_torch"), [("imagenet", False), ("dino-small", True)])
+def test_embedding_on_a_cpu_uses_no_telemetry_or_network(tmp_path, kind, uses_torch):
+    folder = fetch_or_skip(tmp_path / "encoder", kind=kind)
     script = """
 import os, pathlib, sys
 os.environ["CUDA_VISIBLE_DEVICES"] = ""
@@ -144,14 +146,16 @@ import numpy as np
 from hemil.config import EncoderSettings
 from hemil.encode import fetch_encoder, load_encoder
 folder = pathlib.Path(sys.argv[1])
-fetch_encoder(EncoderSettings(kind="imagenet"), folder)
+if sys.argv[2] == "imagenet":
+    fetch_encoder(EncoderSettings(kind="imagenet"), folder)
 load_encoder(folder, threads=1).embed(np.zeros((1, 32, 32, 3), np.uint8))
 print(*{name.split(".")[0] for name, module in sys.modules.items() if module})
 """
-    modules = subprocess.check_output([sys.executable, "-c", script, tmp_path / "e"], text=True)
+    modules = subprocess.check_output([sys.executable, "-c", script, folder, kind], text=True)
 
     assert "openvino" in modules.split()
-    assert not {"torch", "openvino_telemetry"} & set(modules.split())
+    assert "openvino_telemetry" not in modules.split()
+    assert ("torch" in modules.split()) == uses_torch
 
 
 @needs_gpu

@@ -16,6 +16,7 @@ from safetensors.torch import load_file, save_file
 from torchvision import transforms
 
 from hemil.config.recipes import RECIPES
+from hemil.device import fast_dtype
 from hemil.encode import hub, load_encoder, load_network, save_network
 from hemil.errors import HemilError
 
@@ -82,6 +83,42 @@ def test_dinov2_matches_transformers(tmp_path):
     inputs = transformers.AutoImageProcessor.from_pretrained(name)(IMAGES, return_tensors="pt")
 
     assert_embeds(folder, transformers.AutoModel.from_pretrained(name)(**inputs).pooler_output)
+
+
+@pytest.mark.parametrize(("tile_px", "side_px"), [(256, 224), (96, 160), (32, 48)])
+def test_dino_small_pools_two_blocks_of_timms_whole_model(tmp_path, tile_px, side_px):
+    folder = fetch_or_skip(tmp_path / "encoder", kind="dino-small")
+    model = timm.create_model("vit_small_patch16_224.dino", pretrained=True, img_size=side_px)
+    outputs = []
+    for block in (model.blocks[5], model.blocks[9]):
+        block.register_forward_hook(lambda _, __, tokens: outputs.append(model.norm(tokens)))
+    pale = [243 - share * (243.0 - TILES[0]) for share in (0.01, 0.03, 0.1)]
+    tiles = np.concatenate([TILES, np.uint8(pale)])[:, :tile_px, :tile_px]
+    steps = [transforms.Resize(side_px, Image.BICUBIC), transforms.ToTensor(), IMAGENET]
+    model.eval()(torch.stack([transforms.Compose(steps)(Image.fromarray(t)) for t in tiles]))
+    expected = torch.cat([part for t in outputs for part in (t[:, 0], t[:, 1:].mean(1))], dim=1)
+    item, _ = write_strip(tmp_path / "slide.tiff", tiles)
+
+    encoder = load_encoder(folder, threads=1)
+    (bag,) = encoder.embed_slides([item])
+
+    assert cosines(encoder.embed(tiles), expected).min() >= 0.999
+    assert cosines(bag.features, expected[bag.coords[:, 0] // tile_px]).min() >= 0.999
+
+
+def test_dino_small_runs_in_bf16_where_the_cpu_has_it(tmp_path, monkeypatch, caplog):
+    monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "")
+    caplog.set_level("INFO")
+
+    load_encoder(fetch_or_skip(tmp_path / "encoder", kind="dino-small"), threads=1)
+
+    assert ("in bf16" in caplog.text) == (fast_dtype(torch.device("cpu")) == torch.bfloat16)
+
+
+def test_dinos_hub_name_gives_the_whole_model(tmp_path):
+    folder = fetch_or_skip(tmp_path / "e", kind="timm", model="timm/vit_small_patch16_224.dino")
+
+    assert load_network(folder).spec.width == 384
 
 
 SWIGLU = {"mlp_layer": timm.layers.SwiGLUPacked, "act_layer": torch.nn.SiLU}

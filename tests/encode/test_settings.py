@@ -24,8 +24,9 @@ def entry(value):
         ({"kind": "imagenet", "model": "uni"}, "takes no model"),
         ({"kind": "imported", "layers": [1]}, "takes no layers"),
         ({"kind": "simsiam", "init": "uni", "layers": [1]}, "takes no layers"),
-        ({"kind": "simsiam", "pooling": "cls"}, "takes no pooling"),
+        ({"kind": "simsiam", "init": "imagenet", "pooling": "cls"}, "takes no pooling"),
         ({"kind": "timm", "model": "./x", "recipe": "virchow"}, "Did you mean 'virchow2'"),
+        ({"kind": "simsiam", "recipe": "phikon"}, "Set `init` to 'phikon'"),
         ({"kind": "timm", "modle": "x"}, "Did you mean 'model'"),
     ],
 )
@@ -48,6 +49,31 @@ def test_a_dumped_entry_reads_back(value):
     settings = entry(value)
 
     assert EncoderSettings.model_validate(settings.model_dump(mode="json")) == settings
+
+
+@pytest.mark.parametrize(
+    ("keys", "init", "pool_tiles"),
+    [
+        ({}, "dino-small", 4096),
+        ({"pool_tiles": 9}, "dino-small", 9),
+        ({"init": "./copy", "recipe": "dino-small"}, "./copy", 4096),
+        ({"init": "imagenet"}, "imagenet", 50_000),
+        ({"layers": [2, 3]}, "imagenet", 50_000),
+        ({"variant": "paper"}, "imagenet", 50_000),
+    ],
+)
+def test_simsiam_starts_from_dino_unless_its_keys_call_for_the_resnet(keys, init, pool_tiles):
+    settings = entry({"kind": "simsiam", **keys})
+
+    assert (settings.init, settings.pool_tiles) == (init, pool_tiles)
+    assert EncoderSettings.model_validate(settings.model_dump(mode="json")) == settings
+
+
+@pytest.mark.parametrize("kind", ["imagenet", "imported", "uni"])
+def test_a_stored_entry_that_names_the_resnet_as_its_start_reads_back(kind):
+    stored = entry(kind).model_dump(mode="json") | {"init": "imagenet"}
+
+    assert EncoderSettings.model_validate(stored).source == entry(kind).source
 
 
 def test_a_short_name_is_a_timm_entry():

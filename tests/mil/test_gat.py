@@ -88,6 +88,20 @@ def test_the_default_depends_on_neither_tile_order_nor_the_amount_of_tissue():
     torch.testing.assert_close(found, network(Tiles(features, links)).logits)
 
 
+@pytest.mark.parametrize(("recipe", "tile_share"), [("default", 0.75), ("paper", 0)])
+def test_only_the_default_also_trains_each_tile_on_its_slides_label(recipe, tile_share):
+    tiles = make_tiles()
+    network = build_aggregator(AggregatorSettings(kind="gat", recipe=recipe), 5, 3).double().eval()
+    logits, _, tile_logits = network(tiles)
+    of_slide, of_tiles = -logits.log_softmax(0)[2], -tile_logits.log_softmax(1)[:, 2].mean()
+
+    loss = network.loss(tiles, torch.tensor(2))
+
+    assert loss.item() == pytest.approx(
+        ((1 - tile_share) * of_slide + tile_share * of_tiles).item()
+    )
+
+
 def test_the_filter_damps_what_shifts_whole_slides_and_keeps_tissue_and_class():
     torch.manual_seed(0)
     labels = torch.arange(60) % 2

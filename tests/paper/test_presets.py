@@ -44,6 +44,18 @@ def test_rows_are_found_after_entries_are_renamed_shortened_and_shuffled(cohort)
     assert [row.aggregator for row in third.rows] == ["my-gat-max", "my-gat"]
 
 
+def test_table_2_prefers_the_resnet_and_marks_any_other_network():
+    grey = {"name": "grey", "kind": "simsiam", "stains": []}
+    resnet = {"name": "resnet", "kind": "simsiam", "init": "imagenet"}
+
+    _, second, _ = plan_tables(parse_config({"encoders": ["simsiam", grey, resnet]}), "camelyon16")
+
+    assert [(row.title, row.encoder) for row in second.rows[1::2]] == [
+        ("SimSiam, greyscale (not a ResNet50)", "grey"),
+        ("SimSiam, H and E", "resnet"),
+    ]
+
+
 def test_published_figures_are_those_in_the_paper(shared):
     lines = (shared / "paper.txt").read_text(encoding="utf-8").splitlines()
     printed = [re.findall(r"0\.\d{4}", line) for line in lines if "\t" in line]

@@ -6,7 +6,7 @@ import subprocess
 import numpy as np
 import pytest
 import torch
-from encoder_factory import drawn_tiles, fetch
+from encoder_factory import drawn_tiles, fetch, fetch_or_skip
 from safetensors.torch import load_file
 
 from hemil.config import EncoderSettings
@@ -184,6 +184,23 @@ def test_the_variant_chooses_the_pooled_layers(run, tmp_path, variant, width):
 
     network = load_network(out)
     assert network(torch.zeros(1, 3, 32, 32)).shape[1] == network.spec.width == width
+
+
+def test_dino_ends_halfway_between_its_start_and_its_trained_weights(run, monkeypatch, tmp_path):
+    start = fetch_or_skip(tmp_path / "start", kind="simsiam")
+    keys = {"start": start, "layers": None, "epochs": 1, "pool_tiles": 8, "batch_size": 4}
+    with monkeypatch.context() as patch:
+        patch.setattr(Trainer, "finish", lambda self: self.model.encoder)
+        trained = weights(run("trained", **keys))
+    crash_at(monkeypatch, 1)
+    with pytest.raises(Crash):
+        run("out", **keys)
+
+    out = run("out", **keys)
+
+    assert (trained - weights(start)).abs().max() > 5e-6
+    torch.testing.assert_close(weights(out), (trained + weights(start)) / 2, atol=1e-7, rtol=1e-6)
+    assert load_encoder(out, threads=1).embed(drawn_tiles(3, 32)).shape == (3, 1536)
 
 
 def test_the_seed_decides_the_bytes_and_the_order_of_slides_does_not(run, slides):

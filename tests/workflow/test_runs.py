@@ -46,13 +46,17 @@ def test_the_shipped_config_runs_the_demo_and_learns_it(tmp_path):
 def test_a_small_mosaic_cohort_runs_end_to_end(shared, tmp_path):
     tool = shared / "tools/make_slides.py"
     run([sys.executable, tool, "cohort", tmp_path / "cohort", "--train", "16", "--test", "10"])
-    write_config(tmp_path, TINY | {"tiles": {"size_px": 96, "mpp": 0.972}, "encoders": "imagenet"})
+    encoders = [{"kind": "simsiam", "pool_tiles": 64, "batch_size": 32}]
+    write_config(tmp_path, TINY | {"tiles": {"size_px": 96, "mpp": 0.972}, "encoders": encoders})
     snakemake(tmp_path)
     root = tmp_path / "results"
     assert all(24 <= int(row["tiles"]) <= 72 for row in read_table(root / "slides.tsv"))
     rows = [row for row in read_table(root / "predictions.tsv") if row["split"] == "test"]
     auc = roc_auc_score([r["label"] == "tumor" for r in rows], [float(r["p_tumor"]) for r in rows])
     assert len(rows) == 10
+    assert (
+        "at 160 pixels, pooled (cls+mean) at blocks 6 and 10" in (root / "report.html").read_text()
+    )
     assert np.isclose(metric(root, split="test", level="slide", metric="auc"), auc)
 
 

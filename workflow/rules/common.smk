@@ -37,6 +37,10 @@ GPUS = visible_gpus(granted("gpu")) if IS_LOCAL else []
 EMBED_WORKERS = max(1, min(CORES, SLOTS_PER_GPU * len(GPUS)))
 
 
+def stop(message):
+    sys.exit(f"\nhemil: {message}\n")
+
+
 def plan_run():
     for path in workflow.configfiles:
         read_yaml(Path(path))
@@ -59,7 +63,7 @@ def plan_run():
 try:
     PLAN = plan_run()
 except HemilError as error:
-    sys.exit(f"\nhemil: {error}\n")
+    stop(error)
 
 RESULTS = str(PLAN.results.root)
 SUMMARY_MB = 3000 + len(PLAN.slides) * len(PLAN.models) // 50
@@ -117,7 +121,7 @@ ALL_GPUS = len(GPUS) or (granted("gpu") if IS_LOCAL and granted("gpu") else ONE_
 def ready(wildcards):
     """Only the classifier needs labels, so their problems are raised here and not at the start."""
     if PLAN.study.obstacles:
-        sys.exit("\n".join(["\nhemil: No classifier can be trained.", *PLAN.study.obstacles, ""]))
+        stop("\n".join(["No classifier can be trained.", *PLAN.study.obstacles]))
     if PLAN.ready in PLAN.jobs:
         # Without its own records, as in a copied study, Snakemake would keep the old tables.
         workflow.dag.forcefiles.update(map(str, summary_paths(PLAN)))
@@ -133,7 +137,7 @@ def begin():
     try:
         HELD.enter_context(lock_study(PLAN.results))
     except HemilError as error:
-        sys.exit(f"\nhemil: {error}\n")
+        stop(error)
 
 
 def finish():

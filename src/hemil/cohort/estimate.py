@@ -1,17 +1,18 @@
 """A rough forecast of a run's tiles, disk and time, from the scanned areas alone."""
 
-from hemil.config import Config
+from hemil.config import Config, EncoderSettings
+from hemil.config.recipes import DINO, RECIPES
 
 # Headers do not say how much of a slide is tissue. Biopsies have less, resections more.
 TISSUE_SHARE = 0.3
-# ResNet50 to layer 3 on 256 px tiles, on one core with bf16.
+# Either built-in network on 256 px tiles, on one core with bf16.
 TILES_PER_CPU_S = 25
 # Two smaller views of a tile, each forward and backward, and their augmentation.
 PRETRAIN_PASSES = 6
 # All folds of one aggregator, for each training tile.
 TRAIN_CPU_S_PER_TILE = 0.001
 # The default encoder's; others have 384 to 2,560 features.
-BYTES_PER_FEATURES = 1792 * 4
+BYTES_PER_FEATURES = 1536 * 4
 # Of a tile's scores and its GeoJSON object, for each model.
 BYTES_PER_SCORE = 300
 # The mask and the overview.
@@ -25,15 +26,14 @@ def describe_estimate(slides: list[tuple[float, bool]], config: Config) -> list[
     n_training = sum(max(1, area * per_um2) for area, is_training in slides if is_training)
     encoders = [encoder for encoder in config.encoders if encoder.kind != "imported"]
     n_models = len(encoders) * len(config.aggregators)
-    n_pretrained = sum(
-        min(encoder.pool_tiles, n_training) * encoder.epochs
+    pretraining_s = PRETRAIN_PASSES * sum(
+        min(encoder.pool_tiles, n_training) * encoder.epochs * _tile_s(encoder, config)
         for encoder in encoders
         if encoder.kind == "simsiam"
     )
-    tile_s = (config.tiles.size_px / 256) ** 2 / TILES_PER_CPU_S
     stages = {
-        "pretraining": n_pretrained * PRETRAIN_PASSES * tile_s,
-        "embedding": n_tiles * len(encoders) * tile_s,
+        "pretraining": pretraining_s,
+        "embedding": n_tiles * sum(_tile_s(encoder, config) for encoder in encoders),
         "training": n_training * n_models * TRAIN_CPU_S_PER_TILE,
     }
     tile_bytes = len(encoders) * BYTES_PER_FEATURES + n_models * BYTES_PER_SCORE
@@ -43,10 +43,18 @@ def describe_estimate(slides: list[tuple[float, bool]], config: Config) -> list[
         f"tiles  {_rounded(n_tiles)}, if {TISSUE_SHARE:.0%} of each scan is tissue",
         f"disk   {_rounded(max(disk_gb, 0.01))} GB",
         f"time   {_duration(sum(stages.values()))} on one core ({times}); divide by your cores",
-        f"This takes a ResNet50 at {TILES_PER_CPU_S} tiles of 256 px a CPU second, with bf16. "
+        f"This assumes {TILES_PER_CPU_S} tiles of 256 px a CPU second, with bf16. "
         "Without bf16, or with a larger",
         "model, expect several times as long; on a GPU, far less.",
     ]
+
+
+def _tile_s(encoder: EncoderSettings, config: Config) -> float:
+    side_share = config.tiles.size_px / 256
+    if encoder.is_dino:
+        inputs = RECIPES[DINO].inputs
+        side_share = min(config.tiles.size_px * inputs["max_zoom"] / inputs["input_px"], 1)
+    return side_share**2 / TILES_PER_CPU_S
 
 
 def _rounded(number: float) -> str:

@@ -155,7 +155,7 @@ def _config_text(has_features: bool) -> str:
     evaluation = {"folds", "test_fraction", "group_by", "seed"}
     shown = {
         "tiles": (config.tiles.model_dump(include={"size_px", "mpp"}), "0.5 mpp is 20x"),
-        "encoders": ([entry.name for entry in config.encoders], "`imagenet` needs no pretraining"),
+        "encoders": ([entry.name for entry in config.encoders], "`dino-small` skips pretraining"),
         "aggregators": ([entry.name for entry in config.aggregators], "add `abmil` to compare"),
         "evaluation": (config.evaluation.model_dump(include=evaluation), "or group_by: site"),
     }

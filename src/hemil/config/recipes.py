@@ -1,4 +1,4 @@
-"""How the authors of well-known pathology models say that they must be loaded.
+"""Models with a short name, and how each must be loaded.
 
 Their hub folders do not say it all, and a wrong activation or pooling still gives numbers.
 """
@@ -8,6 +8,7 @@ from typing import Any, Literal
 
 Pooling = Literal["own", "cls", "mean", "cls+mean"]
 
+DINO = "dino-small"
 IMAGENET_COLOURS = {"mean": (0.485, 0.456, 0.406), "std": (0.229, 0.224, 0.225)}
 
 
@@ -21,6 +22,8 @@ class Recipe:
     inputs: dict[str, Any] = field(default_factory=dict)
     """Fields of the encoder's `Spec` that replace what the model's files say."""
     pooling: Pooling = "own"
+    blocks: tuple[int, ...] = ()
+    """Transformer blocks that are pooled side by side, in place of the model's own output."""
 
 
 def _inputs(resize_px: int, interpolation: str) -> dict[str, Any]:
@@ -35,6 +38,14 @@ def _inputs(resize_px: int, interpolation: str) -> dict[str, Any]:
 _SWIGLU = {"mlp_layer": "SwiGLUPacked", "act_layer": "silu"}
 
 RECIPES = {
+    # Ten blocks at 224 px cost what the ResNet50 does at 256 px, and the last two add little.
+    DINO: Recipe(
+        "timm/vit_small_patch16_224.dino",
+        {"dynamic_img_size": True},
+        {**_inputs(224, "bicubic"), "max_zoom": 5 / 3},
+        pooling="cls+mean",
+        blocks=(6, 10),
+    ),
     "uni": Recipe(
         "MahmoodLab/UNI",
         {"init_values": 1e-5, "dynamic_img_size": True},
@@ -77,6 +88,8 @@ RECIPES = {
 def find_recipe(name: str) -> Recipe | None:
     """Return the recipe with this short name or hub name, whatever its case."""
     for short_name, recipe in RECIPES.items():
-        if name.lower() in (short_name, recipe.repository.lower()):
+        # A hub name stands for the model as its authors use it, never for a cut of it.
+        hub_name = None if recipe.blocks else recipe.repository.lower()
+        if name.lower() in (short_name, hub_name):
             return recipe
     return None

@@ -11,13 +11,13 @@ class SimSiamSettings(Settings):
     """Self-supervised pretraining on the training slides' tiles."""
 
     variant: Literal["tuned", "paper"] = "tuned"
-    """`paper` is the published views, heads, optimiser and 1,024 features. `tuned` pools three
-    layers and stays close to the starting network while it learns to ignore staining."""
+    """`paper` is the published views, heads, optimiser and 1,024 features. `tuned` stays
+    close to the starting network while it learns to ignore staining."""
     epochs: int = Field(1, ge=1)
     """Passes over the pool of tiles."""
     pool_tiles: int = Field(50_000, ge=2)
     """The most tiles in the pool, drawn evenly over the training slides. Each takes up to 200 kB
-    of disk until pretraining ends."""
+    of disk until pretraining ends. For `tuned` from `dino-small`, the default is 4,096."""
     stains: list[Literal["h", "e"]] = Field(["h", "e"])
     """The stains that a view may be reduced to; with `[]`, it turns grey instead."""
     batch_size: int = Field(64, ge=2)
@@ -26,8 +26,8 @@ class SimSiamSettings(Settings):
     """The most tiles that pass through the network at once. Memory grows with it, and batch norm
     takes its statistics from them."""
     learning_rate: float | None = Field(None, gt=0, le=1)
-    """Adam's highest rate for the encoder. By default 3e-4 for the ResNet50 and 1e-5 for other
-    networks, and 1e-4 for `paper`."""
+    """Adam's highest rate for the encoder. By default 7e-5 for `dino-small`, 3e-4 for the
+    ResNet50 and 1e-5 for other networks, and 1e-4 for `paper`."""
 
     @model_validator(mode="before")
     @classmethod

@@ -57,7 +57,7 @@ def read_batches(
                 with slides.open_slide(item.path, item.mpp) as slide:
                     blocks = slides.read_tiles(slide, item.grid, threads=threads)
                     prepared = ((rows, spec.prepare(tiles, each)) for rows, tiles in blocks)
-                    size = batch_size(spec.input_px or item.grid.size_px)
+                    size = batch_size(spec.side_px(item.grid.size_px))
                     yield from _rebatch(prepared, size, End(item, slide.mpp))
             except UnusableSlide as error:
                 yield [End(item, error)]

@@ -47,7 +47,7 @@ class Encoder:
                 f"Tiles must be uint8 of shape (n, side, side, 3), not {tiles.dtype} of shape "
                 f"{tiles.shape}."
             )
-        size = self._runner.batch_size(self.spec.input_px or side)
+        size = self._runner.batch_size(self.spec.side_px(side))
         batches = [tiles[start : start + size] for start in range(0, len(tiles), size)]
         features = self._streams.map(
             lambda batch: self._embed_batch(self.spec.prepare(batch), "these tiles"), batches

@@ -13,9 +13,11 @@ from hemil.config.recipes import Pooling
 from hemil.errors import HemilError
 from hemil.store import check_format, read_json, write_json
 
-FORMAT_VERSION = 1
+# Format 1 lacks `blocks` and `max_zoom`, and reads as it is.
+FORMAT_VERSION = 2
 SPEC_FILE = "encoder.json"
 WEIGHTS_FILE = "model.safetensors"
+PATCH_PX = 16
 
 Tiles = UInt8[np.ndarray, "tile height width 3"]
 Features = Float32[np.ndarray, "tile feature"]
@@ -37,22 +39,34 @@ class Spec(BaseModel):
     """The side that the network takes; `None` if it takes tiles as they are."""
     resize_px: int | None = None
     """Tiles are resized to this side, and then their central `input_px` is cut out."""
+    max_zoom: float | None = None
+    """If set, the network takes any whole number of patches, and a small tile is enlarged only
+    by about this factor."""
     interpolation: Literal["nearest", "lanczos", "bilinear", "bicubic", "box", "hamming"] = (
         "bilinear"
     )
     layers: tuple[Literal[1, 2, 3, 4], ...] = ()
     """The pooled layers of the ResNet50."""
+    blocks: tuple[int, ...] = ()
+    """The pooled blocks of a timm transformer, counted from 1; none for its own output."""
     pooling: Pooling = "own"
     architecture: dict[str, Any] = {}
     """What the library needs to build the network again."""
+
+    def side_px(self, tile_px: int) -> int:
+        """Return the side at which the network sees a tile."""
+        if self.input_px and self.max_zoom:
+            return min(self.input_px, PATCH_PX * max(1, round(tile_px * self.max_zoom / PATCH_PX)))
+        return self.input_px or tile_px
 
     def prepare(self, tiles: Tiles, each: Callable[..., Iterable[Any]] = map) -> Tiles:
         """Resize and crop tiles with Pillow, as the models' own libraries do.
 
         `each` stands for `map`, so that a pool's threads can share the work.
         """
-        side, resize_px = self.input_px, self.resize_px
-        if not (side and resize_px) or {side, resize_px, *tiles.shape[1:3]} == {side}:
+        side = self.side_px(tiles.shape[1])
+        resize_px = side if self.max_zoom else self.resize_px
+        if not resize_px or {side, resize_px, *tiles.shape[1:3]} == {side}:
             return tiles
         from PIL import Image
 

@@ -35,7 +35,7 @@ def pretrain_encoder(plan: Plan, job: Job, threads: int) -> None:
     if not slides:
         raise HemilError(
             f"Encoder '{job.encoder}' learns from training slides, and there is no usable one. "
-            "Add some to the sheet, or use `encoders: [imagenet]`."
+            "Add some to the sheet, or use `encoders: [dino-small]`."
         )
     pool = [
         PoolSlide(

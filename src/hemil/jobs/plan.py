@@ -51,7 +51,7 @@ class Plan:
     """For each slide, of the file in each of its columns."""
     keys: dict[str, str] = field(default_factory=dict)
     """The key that each product must carry."""
-    revoked: list[str] = field(default_factory=list)
+    revoked: set[str] = field(default_factory=set)
     """Products that are due although their key matches, such as an encoder that may not be kept."""
     jobs: dict[str, Job] = field(default_factory=dict)
     """By receipt."""

@@ -16,7 +16,7 @@ VERSIONS = {
     "weights": 1,
     "encoder": 1,
     "bag": 1,
-    "fold": 1,
+    "fold": 2,
     "model": 1,
     "scores": 1,
     "heatmap": 1,
@@ -46,7 +46,7 @@ class Schedule:
             self.stamps[name] = stamp
             return False
         if stamp:
-            self.plan.revoked.append(name)
+            self.plan.revoked.add(name)
         return True
 
     def _is_excluded(self, name: str) -> bool:

@@ -9,6 +9,7 @@ from pathlib import Path
 from filelock import AcquireReturnProxy, FileLock, Timeout
 
 from hemil.cohort import save_splits
+from hemil.device import cpu_name
 from hemil.errors import HemilError
 from hemil.jobs.gpus import visible_gpus
 from hemil.jobs.plan import Plan
@@ -27,12 +28,6 @@ def lock_study(results: Results) -> AcquireReturnProxy:
         return FileLock(results.state / "run.lock").acquire(blocking=False)
     except Timeout:
         raise HemilError(f"Another run is writing to {results.root}. Wait for it.") from None
-
-
-def cpu_name() -> str:
-    info = Path("/proc/cpuinfo")
-    found = re.search(r"model name\s*: (.+)", info.read_text()) if info.exists() else None
-    return found[1] if found else platform.processor()
 
 
 def _versions() -> dict[str, str]:

@@ -1,10 +1,13 @@
 """The methods paragraph, written from the study's settings and the saved model's own record."""
 
+from typing import Any
+
 import yaml
 
 from hemil.cohort.words import counted
 from hemil.config import AggregatorSettings, EncoderSettings
 from hemil.config.encoders import local_source
+from hemil.encode.spec import Spec
 from hemil.report.findings import Findings, n_patients
 from hemil.report.words import listed
 from hemil.store import read_json
@@ -103,11 +106,18 @@ def _tiles(findings: Findings) -> str:
     )
 
 
-def _network(encoder: EncoderSettings, layers: list[int]) -> str:
-    if layers:
+def _network(encoder: EncoderSettings, saved: dict[str, Any], tile_px: int) -> str:
+    if layers := saved["layers"]:
         weights = "ImageNet" if encoder.source == "imagenet" else "random"
         pooled = f"layer{'s' * (len(layers) > 1)} {listed(map(str, layers))}"
         return f"a ResNet50 with {weights} weights, pooled at {pooled}"
+    if encoder.is_dino:
+        spec = Spec.model_validate(saved)
+        return (
+            f"a ViT-S/16 with DINO's ImageNet weights (Caron et al. 2021) at "
+            f"{spec.side_px(tile_px)} pixels, pooled ({spec.pooling}) at blocks "
+            f"{listed(map(str, spec.blocks))}"
+        )
     folder = local_source(encoder)
     return f"the pretrained model {encoder.recipe or (folder.name if folder else encoder.source)}"
 
@@ -117,7 +127,7 @@ def _encoder(findings: Findings, encoder: EncoderSettings) -> str:
         return "Tile features were imported from files made elsewhere."
     # An encoder outlives small changes to the training set, so its own record is what counts.
     saved = read_json(findings.results.encoder(encoder.name) / "encoder.json")
-    network = _network(encoder, saved["layers"])
+    network = _network(encoder, saved, findings.config.tiles.size_px)
     if encoder.kind != "simsiam":
         return f"Tiles were embedded by {network}, with no further training."
     views = "turned grey"
@@ -126,6 +136,7 @@ def _encoder(findings: Findings, encoder: EncoderSettings) -> str:
         views = f"reduced to their {stains} ({findings.config.stains.method.title()}'s method)"
     seen = saved["pretraining"]
     anchor = ", held close to the starting network" if encoder.variant == "tuned" else ""
+    anchor += " and then averaged with it" if anchor and encoder.is_dino else ""
     return (
         f"Tiles were embedded by {network}, trained further without labels by SimSiam "
         f"({encoder.variant} variant{anchor}) for {counted(encoder.epochs, 'epoch')} on "
@@ -142,11 +153,12 @@ def _aggregator(findings: Findings, settings: AggregatorSettings) -> str:
         if number := findings.n_unplaced(findings.lead.encoder):
             links += f", except in {counted(number, 'slide')} with no tile positions"
         printed = settings.options.get("printed", settings.recipe == "paper")
-        layers = "two graph layers" if printed else "one residual graph layer"
+        layers = "two graph layers" if printed else "two residual graph layers"
         details = [
             f"{layers}, {links}",
             f"{settings.reduction} gates",
             f"{settings.pooling} pooling",
+            *([] if printed else ["each tile also trained on its slide's label"]),
             *details,
         ]
     detail = f" ({'; '.join(details)})" if details else ""

@@ -1,5 +1,6 @@
 """Networks from timm."""
 
+from collections.abc import Sequence
 from contextlib import nullcontext
 from pathlib import Path
 from typing import Any
@@ -18,11 +19,26 @@ _SHAPING = ("input_size", "fixed_input_size", "num_classes")
 
 
 class Pooled(nn.Module):
-    def __init__(self, model: Any, pooling: Pooling) -> None:
+    def __init__(self, model: Any, pooling: Pooling, blocks: Sequence[int] = ()) -> None:
         super().__init__()
-        self.model, self.pooling = model, pooling
+        self.model, self.pooling, self.blocks = model, pooling, blocks
 
     def forward(self, images: Tensor) -> Tensor:
+        if self.blocks:
+            outputs = self.model.forward_intermediates(
+                images,
+                [block - 1 for block in self.blocks],
+                return_prefix_tokens=True,
+                norm=True,
+                output_fmt="NLC",
+                intermediates_only=True,
+            )
+            pooling = "cls" if self.pooling == "own" else self.pooling
+            pooled = [
+                pool_tokens(torch.cat([prefix, patches], dim=1), prefix.shape[1], pooling)
+                for patches, prefix in outputs
+            ]
+            return torch.cat(pooled, dim=1)
         if self.pooling == "own":
             return self.model(images)
         tokens = self.model.forward_features(images)
@@ -51,7 +67,12 @@ def fetch(
     if channels != 3 or height != width:
         raise HemilError(f"it takes {channels} x {height} x {width} images, not square RGB tiles")
     pretrained = model.pretrained_cfg
-    return Pooled(model, recipe.pooling), {
+    arguments = {**(config.get("model_args") or {}), **recipe.arguments}
+    if recipe.blocks:
+        arguments["depth"] = max(recipe.blocks)
+        del model.blocks[arguments["depth"] :]
+    return Pooled(model, recipe.pooling, recipe.blocks), {
+        "blocks": recipe.blocks,
         "mean": data["mean"],
         "std": data["std"],
         "input_px": width,
@@ -59,7 +80,7 @@ def fetch(
         "interpolation": data["interpolation"],
         "architecture": {
             "name": config.get("architecture", name),
-            "arguments": {**(config.get("model_args") or {}), **recipe.arguments},
+            "arguments": arguments,
             "pretrained_cfg": {key: pretrained[key] for key in _SHAPING if key in pretrained},
         },
     }
@@ -79,7 +100,7 @@ def build(folder: Path, spec: Spec) -> nn.Module:
             pretrained_cfg=dict(spec.architecture["pretrained_cfg"]),
         )
     load_weights(model, folder)
-    return Pooled(model, spec.pooling)
+    return Pooled(model, spec.pooling, spec.blocks)
 
 
 def save(module: Pooled, folder: Path) -> None:

@@ -34,7 +34,8 @@ def _has_gpu() -> bool:
 
 
 def load_runner(folder: Path, spec: Spec, threads: int) -> Runner:
-    if spec.library == "resnet" and not _has_gpu():
+    is_built_in = spec.library == "resnet" or bool(spec.blocks)
+    if is_built_in and not _has_gpu():
         from hemil.encode.runners.openvino import fastest_runner
 
         return fastest_runner(folder, spec, threads)

@@ -1,9 +1,9 @@
-"""The ResNet50 on a CPU. OpenVINO runs it faster than torch does, and starts much sooner."""
+"""The two built-in networks on a CPU, where OpenVINO runs them faster than torch does."""
 
 import sys
 import threading
 from pathlib import Path
-from typing import Any
+from typing import Any, Protocol
 
 import numpy as np
 from safetensors.numpy import load_file
@@ -11,6 +11,7 @@ from safetensors.numpy import load_file
 from hemil.device import fp32_forced
 from hemil.encode import resnet
 from hemil.encode.probe import keeps_features, probe_tiles
+from hemil.encode.runners.colours import fold_colours
 from hemil.encode.spec import WEIGHTS_FILE, Features, Spec, Tiles, damaged
 
 # Importing openvino sends a usage event, unless this package is missing: then it uses a mute stub.
@@ -23,11 +24,19 @@ from openvino import opset13 as opset  # noqa: E402
 BATCH_PIXELS = 256**2
 
 
-class _Graph:
+class Graph(Protocol):
+    """A network whose input is a batch of tiles, as each grey level less `origin`."""
+
+    origin: np.ndarray
+
+    def model(self, shape: tuple[int, ...]) -> Any:
+        """Return the `openvino.Model` for batches of this shape."""
+
+
+class _ResNetGraph:
     """The operations of `resnet.features` as graph nodes, with all scaling folded into weights.
 
-    The input is each grey level less `origin`. For bf16 that is a whole number near the mean, so
-    the input is exact: rounding normalised pixels would alone cost pale tiles a cosine of 0.001.
+    This needs no torch, so a job starts much sooner.
     """
 
     def __init__(self, folder: Path, spec: Spec, precision: str) -> None:
@@ -35,8 +44,18 @@ class _Graph:
         # A fused ReLU turns NaN into zero, so the features would not show it.
         if not all(np.isfinite(weight).all() for weight in self._weights.values()):
             raise damaged(folder, "it has NaN or infinite weights")
-        self._mean, self._std = 255 * np.array([spec.mean, spec.std], np.float32)
-        self.origin = self._mean.round() if precision == "bf16" else self._mean
+        self._spec, self._precision = spec, precision
+        tiles = opset.parameter([-1, -1, -1, 3], np.float32)
+        try:
+            features = resnet.features(self, opset.transpose(tiles, [0, 3, 1, 2]), spec.layers)
+        except KeyError as error:
+            raise damaged(folder, f"it lacks the weight {error}") from None
+        self._model = openvino.Model([features], [tiles])
+        del self._weights
+
+    def model(self, shape: tuple[int, ...]) -> Any:
+        self._model.reshape(list(shape))
+        return self._model
 
     def conv(self, x: Any, conv: resnet.Conv) -> Any:
         gain, shift, mean, variance = (
@@ -47,9 +66,7 @@ class _Graph:
         kernel = self._weights[f"{conv.name}.weight"] * scale[:, None, None, None]
         bias = shift - mean * scale
         if conv == resnet.STEM:
-            # Exact, except that the padding has the colour of `origin`.
-            kernel /= self._std[:, None, None]
-            bias += kernel.sum(axis=(2, 3)) @ (self.origin - self._mean)
+            self.origin = fold_colours(kernel, bias, self._spec, whole=self._precision == "bf16")
         padding = [conv.kernel // 2] * 2
         # Arrays that are not wrapped as constants are converted through Python lists.
         y = opset.convolution(
@@ -75,19 +92,9 @@ class OpenVinoRunner:
 
     on_gpu = False
 
-    def __init__(
-        self, core: openvino.Core, folder: Path, spec: Spec, threads: int, precision: str
-    ) -> None:
-        self._core, self.n_streams = core, threads
+    def __init__(self, core: openvino.Core, graph: Graph, threads: int, precision: str) -> None:
+        self._core, self._graph, self.n_streams = core, graph, threads
         self.description = f"OpenVINO on the CPU in {precision}"
-        graph = _Graph(folder, spec, precision)
-        self._origin = graph.origin
-        tiles = opset.parameter([-1, -1, -1, 3], np.float32)
-        try:
-            features = resnet.features(graph, opset.transpose(tiles, [0, 3, 1, 2]), spec.layers)
-        except KeyError as error:
-            raise damaged(folder, f"it lacks the weight {error}") from None
-        self._model = openvino.Model([features], [tiles])
         self._options = {
             "INFERENCE_PRECISION_HINT": precision,
             "INFERENCE_NUM_THREADS": threads,
@@ -108,9 +115,8 @@ class OpenVinoRunner:
         if shape not in requests:
             with self._compiling:
                 if shape not in self._compiled:
-                    self._model.reshape(list(shape))
-                    compiled = self._core.compile_model(self._model, "CPU", self._options)
-                    self._compiled[shape] = compiled
+                    model = self._graph.model(shape)
+                    self._compiled[shape] = self._core.compile_model(model, "CPU", self._options)
             requests[shape] = self._compiled[shape].create_infer_request()
         return requests[shape]
 
@@ -120,7 +126,7 @@ class OpenVinoRunner:
         # Whole rows at a time: NumPy is slow over an axis of three.
         rows = request.get_input_tensor().data.reshape(-1, height, 3 * width)
         np.subtract(
-            tiles.reshape(n_tiles, height, -1), np.tile(self._origin, width), rows[:n_tiles]
+            tiles.reshape(n_tiles, height, -1), np.tile(self._graph.origin, width), rows[:n_tiles]
         )
         rows[n_tiles:] = 0
         request.infer(share_outputs=True)
@@ -128,10 +134,20 @@ class OpenVinoRunner:
 
 
 def fastest_runner(folder: Path, spec: Spec, threads: int) -> OpenVinoRunner:
-    core = openvino.Core()
-    exact = OpenVinoRunner(core, folder, spec, threads, "f32")
+    core, exported = openvino.Core(), None
+    if spec.library != "resnet":
+        from hemil.encode.runners.exported import ExportedGraph
+
+        exported = ExportedGraph(folder, openvino.convert_model)
+
+    def runner(precision: str) -> OpenVinoRunner:
+        graph = exported or _ResNetGraph(folder, spec, precision)
+        return OpenVinoRunner(core, graph, threads, precision)
+
+    exact = runner("f32")
     # OpenVINO prefers bf16 only where the hardware has it, but on ARM it prefers fp16.
     if fp32_forced() or core.get_property("CPU", "INFERENCE_PRECISION_HINT") != openvino.Type.bf16:
         return exact
-    fast, probe = OpenVinoRunner(core, folder, spec, threads, "bf16"), probe_tiles(spec)
-    return fast if keeps_features("bf16", fast(probe), exact(probe)) else exact
+    fast, probe = runner("bf16"), probe_tiles(spec)
+    found, wanted = (np.concatenate([run(tile[None]) for tile in probe]) for run in (fast, exact))
+    return fast if keeps_features("bf16", found, wanted) else exact

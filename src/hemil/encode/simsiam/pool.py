@@ -106,7 +106,7 @@ def build_pool(
     if sum(counts) < 2:
         raise HemilError(
             f"SimSiam needs at least 2 tiles, and the training slides gave {sum(counts)}. "
-            "Add readable training slides, or use `encoders: [imagenet]`."
+            "Add readable training slides, or use `encoders: [dino-small]`."
         )
     return Pool(
         [slide.slide_id for slide, _ in kept],
@@ -118,7 +118,7 @@ def build_pool(
 
 
 def _side_px(grid: TileGrid, spec: Spec) -> int:
-    return spec.input_px or min(grid.size_px, MAX_SIDE_PX)
+    return spec.side_px(min(grid.size_px, MAX_SIDE_PX))
 
 
 def _store(slide: PoolSlide, spec: Spec, path: Path) -> bool:

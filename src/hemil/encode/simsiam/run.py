@@ -8,7 +8,7 @@ from pydantic import BaseModel
 
 from hemil.config.encoders import EncoderSettings
 from hemil.encode.simsiam.pool import Pool
-from hemil.encode.simsiam.variants import VARIANTS, Variant
+from hemil.encode.simsiam.variants import Variant, choose_variant
 
 # Keep the random streams of one seed apart.
 _ORDER, _VIEWS = 1, 2
@@ -26,7 +26,7 @@ class Run(BaseModel):
 
     @property
     def variant(self) -> Variant:
-        return VARIANTS[self.settings.variant]
+        return choose_variant(self.settings)
 
     @property
     def batch_size(self) -> int:

@@ -18,7 +18,7 @@ from hemil.encode.simsiam.model import SimSiam
 from hemil.encode.simsiam.run import Run
 from hemil.encode.simsiam.staining import Images
 from hemil.encode.simsiam.views import Views
-from hemil.encode.spec import Tiles
+from hemil.encode.spec import PATCH_PX, Tiles
 
 # A run of a few steps never reaches the full rate: it has no time to mend what that would break.
 MIN_WARM_UP_STEPS = 10
@@ -48,7 +48,10 @@ class Trainer:
         settings, variant = run.settings, run.variant
         self.run, self.device = run, device
         self._dtype = fast_dtype(device)
-        self._views = Views(variant.augmentation, settings.stains, encoder.spec.input_px)
+        if encoder.spec.max_zoom:
+            self._views = Views(variant.augmentation, settings.stains, step_px=PATCH_PX)
+        else:
+            self._views = Views(variant.augmentation, settings.stains, encoder.spec.input_px)
 
         torch.manual_seed(run.seed)
         self.model = SimSiam(encoder, variant.head_width, variant.n_hidden)
@@ -120,6 +123,15 @@ class Trainer:
         if self._shared:
             distributed.all_reduce(figures)
         return figures
+
+    @torch.no_grad()
+    def finish(self) -> Network:
+        """Return the encoder, averaged with the starting network if the variant asks for that."""
+        encoder, share = self.model.encoder, self.run.variant.kept_share
+        if self._start and share:
+            for trained, first in zip(encoder.parameters(), self._start.parameters(), strict=True):
+                trained.lerp_(first, share)
+        return encoder
 
     def _forward(self, group: Group) -> tuple[Tensor, Tensor, Tensor]:
         tiles, x1, x2 = self.augment(group)

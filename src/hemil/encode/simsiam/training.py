@@ -73,7 +73,7 @@ def _train(run: Run, trainer: Trainer) -> None:
             save_checkpoint(run.checkpoint, trainer.model, trainer.optimiser, state)
             saved_at = time.monotonic()
     if is_first:
-        _save(run, trainer.model.encoder, figures.view(run.settings.epochs, -1, 2).mean(dim=1))
+        _save(run, trainer.finish(), figures.view(run.settings.epochs, -1, 2).mean(dim=1))
         logger.info(f"{task} is done {note}")
 
 
@@ -102,7 +102,7 @@ def _check(run: Run, loss: float, spread: float) -> str:
         raise HemilError(
             f"Pretraining '{run.settings.name}' collapsed: all tiles give nearly the same output "
             f"(a spread of {spread:.3f}, where 1 is healthy). Check that the masks show tissue, "
-            "lower the entry's `learning_rate`, or use `encoders: [imagenet]`."
+            "lower the entry's `learning_rate`, or use `encoders: [dino-small]`."
         )
     return f"(loss {loss:.3f}, spread {spread:.3f})"
 

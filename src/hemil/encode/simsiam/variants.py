@@ -1,6 +1,8 @@
 """The two ways to pretrain: the paper's, and the one tuned for a short run from good weights."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+
+from hemil.config.encoders import EncoderSettings
 
 
 @dataclass(frozen=True)
@@ -46,6 +48,8 @@ class Variant:
     """The weight of the agreement with the starting network."""
     layers: tuple[int, ...] | None
     """The ResNet50's pooled layers, unless the entry names them; `None` leaves them alone."""
+    kept_share: float = 0.0
+    """The finished weights are the trained ones, moved back this far towards the start."""
 
 
 VARIANTS = {
@@ -84,3 +88,16 @@ VARIANTS = {
         layers=(1, 2, 3),
     ),
 }
+_TUNED = VARIANTS["tuned"]
+_TUNED_FOR_DINO = replace(
+    _TUNED,
+    augmentation=replace(_TUNED.augmentation, side_share=0.6, area=(0.25, 0.5)),
+    foreign_learning_rate=7e-5,
+    # The trained weights alone are more robust to staining, but worse on the study's own.
+    kept_share=0.5,
+)
+
+
+def choose_variant(settings: EncoderSettings) -> Variant:
+    is_for_dino = settings.variant == "tuned" and settings.is_dino
+    return _TUNED_FOR_DINO if is_for_dino else VARIANTS[settings.variant]

@@ -68,12 +68,19 @@ def _tint(views: Images, stains: Stains, noise: Stains, gain: Float[Tensor, "til
 
 
 class Views:
-    """Draws one view of each tile. `separated` names the stains that may be shown alone."""
+    """Draws one view of each tile. `separated` names the stains that may be shown alone.
+
+    A view's side is `input_px`, or else a multiple of `step_px`: 8 keeps a ResNet's strides even.
+    """
 
     def __init__(
-        self, augmentation: Augmentation, separated: Sequence[str], input_px: int | None = None
+        self,
+        augmentation: Augmentation,
+        separated: Sequence[str],
+        input_px: int | None = None,
+        step_px: int = 8,
     ) -> None:
-        self.augmentation, self.input_px = augmentation, input_px
+        self.augmentation, self.input_px, self.step_px = augmentation, input_px, step_px
         self.separated = ["he".index(stain) for stain in separated]
 
     def __call__(self, tiles: Images, stains: Stains, random: np.random.Generator) -> Images:
@@ -84,8 +91,7 @@ class Views:
 
         area = how.fixed_size_area if self.input_px else how.area
         boxes = _tensor(draw_boxes(n, side, area, how.max_aspect, random), tiles.device)
-        # Whole multiples of 8 keep a ResNet's early strides even.
-        view_px = self.input_px or 8 * round(side * how.side_share / 8)
+        view_px = self.input_px or self.step_px * round(side * how.side_share / self.step_px)
         views = transforms.resized_crop(tiles, boxes, view_px)
 
         # Stains are separated before any jitter, after which the slide's matrix would not fit.

@@ -3,7 +3,7 @@
 from typing import Any
 
 import torch
-from jaxtyping import Float
+from jaxtyping import Float, Int64
 from torch import Tensor, nn
 from torch.nn import functional as F
 
@@ -16,6 +16,7 @@ BLOCK_ELEMENTS = 2**24
 FEATURE_DROPOUT = 0.5
 # Gates start nearly shut, where the sigmoid still has room to set one tile far above the rest.
 GATE_OFFSET = -3.0
+TILE_LOSS_SHARE = 0.75
 
 
 class PrintedLayers(nn.Module):
@@ -95,7 +96,7 @@ class GraphAggregator(Aggregator):
         self.own_gate = None if printed else nn.Linear(width, 1)
         self.v = nn.Linear(width, width, bias=False) if printed else None
         self.head = nn.Linear(width, n_classes)
-        self.pooling = pooling
+        self.pooling, self.printed = pooling, printed
 
     @classmethod
     def options_from(cls, settings: AggregatorSettings) -> dict[str, Any]:
@@ -118,3 +119,16 @@ class GraphAggregator(Aggregator):
         votes = F.linear(e, readout).to(weights.dtype)
         logits = (weights[:, None] * votes).sum(0) + self.head.bias
         return Scores(logits, weights, votes + self.head.bias)
+
+    def loss(self, tiles: Tiles, label: Int64[Tensor, ""]) -> Float[Tensor, ""]:
+        """Unless `printed`, each tile must also predict its slide's label.
+
+        That label is wrong for many tiles, but it trains the layers on all of them. By the slide's
+        loss alone, they learn from the few tiles that the gate already favours.
+        """
+        logits, _, tile_logits = self(tiles)
+        loss = F.cross_entropy(logits.float(), label)
+        if self.printed:
+            return loss
+        tile_loss = F.cross_entropy(tile_logits.float(), label.expand(len(tile_logits)))
+        return torch.lerp(loss, tile_loss, TILE_LOSS_SHARE)

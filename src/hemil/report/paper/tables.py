@@ -2,7 +2,8 @@
 
 from dataclasses import dataclass
 
-from hemil.config import Config
+from hemil.config import Config, EncoderSettings
+from hemil.config.encoders import RESNET_SOURCES
 from hemil.report.paper.published import (
     ABLATION_COHORT,
     METHODS,
@@ -32,9 +33,13 @@ class Table:
     rows: list[TableRow]
 
 
+def _is_resnet(entry: EncoderSettings) -> bool:
+    return entry.source in RESNET_SOURCES
+
+
 def _encoder(config: Config, stains: str | None) -> str | None:
-    """Return SimSiam with these stains, the paper's variant first; for `None`, ImageNet."""
-    for entry in sorted(config.encoders, key=lambda entry: entry.variant != "paper"):
+    """Return SimSiam with these stains, the closest to the paper's first; for `None`, ImageNet."""
+    for entry in sorted(config.encoders, key=lambda e: (not _is_resnet(e), e.variant != "paper")):
         if stains is None:
             fits = entry.kind == "imagenet"
         else:
@@ -71,10 +76,12 @@ def plan_tables(config: Config, cohort: str) -> list[Table]:
     # The paper does not say whether its baselines had its own features or ImageNet's.
     if (imagenet := _encoder(config, None)) and imagenet != main:
         tables.append(first_table("table1_imagenet", imagenet))
-    encoders = [
-        TableRow(title, _encoder(config, stains), gat, published)
-        for stains, (title, published) in TABLE_2.items()
-    ]
+    # Unless a row says so, another network's gain would read as SimSiam's.
+    notes = {entry.name: " (not a ResNet50)" for entry in config.encoders if not _is_resnet(entry)}
+    encoders = []
+    for stains, (title, published) in TABLE_2.items():
+        name = _encoder(config, stains)
+        encoders.append(TableRow(title + notes.get(name or "", ""), name, gat, published))
     reductions = [
         TableRow(title, main, _aggregator(config, "gat", reduction), published)
         for reduction, (title, published) in TABLE_3.items()

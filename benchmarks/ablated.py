@@ -1,8 +1,8 @@
-"""The default aggregator without its gate, for `accuracy.py`."""
+"""The default aggregator with one part removed, for `accuracy.py`."""
 
 import torch
 
-from hemil.mil import Scores, Tiles
+from hemil.mil import Aggregator, Scores, Tiles
 from hemil.mil.aggregators.gat import GraphAggregator
 
 
@@ -12,3 +12,7 @@ class Ungated(GraphAggregator):
     def forward(self, tiles: Tiles) -> Scores:
         votes = super().forward(tiles).tile_logits
         return Scores(votes.mean(0), torch.full_like(votes[:, 0], 1 / len(votes)), votes)
+
+
+class SlideLossOnly(GraphAggregator):
+    loss = Aggregator.loss
