@@ -2,15 +2,15 @@
 
 import torch
 
-from hemil.mil import Aggregator, Scores, Tiles
+from hemil.mil import Aggregator, Scores
 from hemil.mil.aggregators.gat import GraphAggregator
 
 
 class Ungated(GraphAggregator):
     """Every tile gets the same weight."""
 
-    def forward(self, tiles: Tiles) -> Scores:
-        votes = super().forward(tiles).tile_logits
+    def pool(self, e: torch.Tensor) -> Scores:
+        votes = super().pool(e).tile_logits
         return Scores(votes.mean(0), torch.full_like(votes[:, 0], 1 / len(votes)), votes)
 
 

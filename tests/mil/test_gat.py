@@ -92,14 +92,24 @@ def test_the_default_depends_on_neither_tile_order_nor_the_amount_of_tissue():
 def test_only_the_default_also_trains_each_tile_on_its_slides_label(recipe, tile_share):
     tiles = make_tiles()
     network = build_aggregator(AggregatorSettings(kind="gat", recipe=recipe), 5, 3).double().eval()
-    logits, _, tile_logits = network(tiles)
-    of_slide, of_tiles = -logits.log_softmax(0)[2], -tile_logits.log_softmax(1)[:, 2].mean()
+    of_slide, of_tiles = -network(tiles).logits.log_softmax(0)[2], 0
+    if tile_share:
+        of_tiles = -network.tile_head(network.layers(tiles)).log_softmax(1)[:, 2].mean()
 
     loss = network.loss(tiles, torch.tensor(2))
 
     assert loss.item() == pytest.approx(
         ((1 - tile_share) * of_slide + tile_share * of_tiles).item()
     )
+
+
+def test_weights_of_format_1_which_lack_the_tile_head_give_the_same_scores():
+    tiles, settings = make_tiles(), AggregatorSettings(kind="gat")
+    saved, loaded = (build_aggregator(settings, 5, 2).double().eval() for _ in range(2))
+
+    loaded.load_state_dict({k: v for k, v in saved.state_dict().items() if "tile_head" not in k})
+
+    torch.testing.assert_close(loaded(tiles), saved(tiles), atol=0, rtol=0)
 
 
 def test_the_filter_damps_what_shifts_whole_slides_and_keeps_tissue_and_class():

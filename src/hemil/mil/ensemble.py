@@ -16,7 +16,7 @@ from hemil.mil.folds import RECORD_FILE, WEIGHTS_FILE
 from hemil.mil.novelty import novelty_limit
 from hemil.store import atomic, read_json, write_json, write_table
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 HISTORY_COLUMNS = ("fold", "epoch", "train_loss", "val_loss", "val_auc", "chosen")
 
 

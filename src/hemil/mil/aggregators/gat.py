@@ -96,7 +96,9 @@ class GraphAggregator(Aggregator):
         self.own_gate = None if printed else nn.Linear(width, 1)
         self.v = nn.Linear(width, width, bias=False) if printed else None
         self.head = nn.Linear(width, n_classes)
-        self.pooling, self.printed = pooling, printed
+        self.tile_head = None if printed else nn.Linear(width, n_classes)
+        self.pooling = pooling
+        self.register_load_state_dict_pre_hook(_allow_no_tile_head)
 
     @classmethod
     def options_from(cls, settings: AggregatorSettings) -> dict[str, Any]:
@@ -108,7 +110,9 @@ class GraphAggregator(Aggregator):
         }
 
     def forward(self, tiles: Tiles) -> Scores:
-        e = self.layers(tiles)
+        return self.pool(self.layers(tiles))
+
+    def pool(self, e: Float[Tensor, "tile width"]) -> Scores:
         gates = self.gate(e)
         if self.own_gate is not None:
             gates = gates + self.own_gate(e)[:, 0] + GATE_OFFSET
@@ -123,12 +127,21 @@ class GraphAggregator(Aggregator):
     def loss(self, tiles: Tiles, label: Int64[Tensor, ""]) -> Float[Tensor, ""]:
         """Unless `printed`, each tile must also predict its slide's label.
 
-        That label is wrong for many tiles, but it trains the layers on all of them. By the slide's
-        loss alone, they learn from the few tiles that the gate already favours.
+        That label is wrong for many tiles, but it trains the layers on all of them, and not only on
+        the few that the gate favours. It has a head of its own: sharing the slide's costs accuracy.
         """
-        logits, _, tile_logits = self(tiles)
-        loss = F.cross_entropy(logits.float(), label)
-        if self.printed:
+        e = self.layers(tiles)
+        loss = F.cross_entropy(self.pool(e).logits.float(), label)
+        if self.tile_head is None:
             return loss
-        tile_loss = F.cross_entropy(tile_logits.float(), label.expand(len(tile_logits)))
+        tile_loss = F.cross_entropy(self.tile_head(e).float(), label.expand(len(e)))
         return torch.lerp(loss, tile_loss, TILE_LOSS_SHARE)
+
+
+def _allow_no_tile_head(
+    network: GraphAggregator, weights: dict[str, Tensor], prefix: str, *_: object
+) -> None:
+    """Models of format 1 have none, and only training uses it."""
+    if network.tile_head is not None:
+        for name, weight in network.tile_head.named_parameters(f"{prefix}tile_head"):
+            weights.setdefault(name, weight)
