@@ -92,7 +92,7 @@ class EncoderSettings(SimSiamSettings, Entry):
             )
         known = {"name", "kind"}
         if self.kind != "imported":
-            known.update(_RESNET_KEYS if self.source in RESNET_SOURCES else _MODEL_KEYS)
+            known.update(_RESNET_KEYS if self.is_resnet else _MODEL_KEYS)
         if self.kind == "simsiam":
             known.update(SimSiamSettings.model_fields, ["init"])
         if self.kind == "timm":
@@ -114,6 +114,11 @@ class EncoderSettings(SimSiamSettings, Entry):
         return self.init if self.kind == "simsiam" else self.model or self.kind
 
     @property
+    def is_resnet(self) -> bool:
+        """Whether the network is the built-in ResNet50."""
+        return self.source in RESNET_SOURCES
+
+    @property
     def is_dino(self) -> bool:
         """Whether the first weights are those of `dino-small`, from the hub or a folder."""
         return _is_dino(self.source, self.recipe)
@@ -121,7 +126,7 @@ class EncoderSettings(SimSiamSettings, Entry):
 
 def source_key(settings: EncoderSettings) -> dict[str, Any]:
     """Return the settings that decide what `fetch_encoder` writes."""
-    if settings.source in RESNET_SOURCES:
+    if settings.is_resnet:
         return {"source": settings.source, "layers": list(settings.layers or PAPER_LAYERS)}
     return {"source": settings.source, "recipe": settings.recipe, "pooling": settings.pooling}
 
@@ -129,7 +134,7 @@ def source_key(settings: EncoderSettings) -> dict[str, Any]:
 def local_source(settings: EncoderSettings) -> Path | None:
     """Return the user's model folder, if the entry names one. It may be missing."""
     source = settings.source
-    if settings.kind == "imported" or source in RESNET_SOURCES or source.lower() in RECIPES:
+    if settings.kind == "imported" or settings.is_resnet or source.lower() in RECIPES:
         return None
     path = Path(source).expanduser()
     is_path = source.startswith((".", "/", "~")) or source.count("/") > 1 or path.exists()

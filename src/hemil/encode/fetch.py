@@ -5,7 +5,7 @@ from pathlib import Path
 from safetensors import safe_open
 from safetensors.numpy import save_file
 
-from hemil.config.encoders import RESNET_SOURCES, EncoderSettings, source_key
+from hemil.config.encoders import EncoderSettings, source_key
 from hemil.encode import resnet
 from hemil.encode.spec import WEIGHTS_FILE, write_spec
 from hemil.errors import HemilError
@@ -18,7 +18,7 @@ def fetch_encoder(settings: EncoderSettings, folder: Path, seed: int = 0) -> Non
     """Write the encoder, or the one that SimSiam starts from. Only this uses the network."""
     if settings.kind == "imported":
         raise HemilError(f"The encoder '{settings.name}' is imported, so it has no weights.")
-    if settings.source not in RESNET_SOURCES:
+    if not settings.is_resnet:
         from hemil.encode.pretrained import fetch_pretrained
 
         fetch_pretrained(settings, folder)

@@ -2,8 +2,7 @@
 
 from dataclasses import dataclass
 
-from hemil.config import Config, EncoderSettings
-from hemil.config.encoders import RESNET_SOURCES
+from hemil.config import Config
 from hemil.report.paper.published import (
     ABLATION_COHORT,
     METHODS,
@@ -33,13 +32,9 @@ class Table:
     rows: list[TableRow]
 
 
-def _is_resnet(entry: EncoderSettings) -> bool:
-    return entry.source in RESNET_SOURCES
-
-
 def _encoder(config: Config, stains: str | None) -> str | None:
     """Return SimSiam with these stains, the closest to the paper's first; for `None`, ImageNet."""
-    for entry in sorted(config.encoders, key=lambda e: (not _is_resnet(e), e.variant != "paper")):
+    for entry in sorted(config.encoders, key=lambda e: (not e.is_resnet, e.variant != "paper")):
         if stains is None:
             fits = entry.kind == "imagenet"
         else:
@@ -77,7 +72,7 @@ def plan_tables(config: Config, cohort: str) -> list[Table]:
     if (imagenet := _encoder(config, None)) and imagenet != main:
         tables.append(first_table("table1_imagenet", imagenet))
     # Unless a row says so, another network's gain would read as SimSiam's.
-    notes = {entry.name: " (not a ResNet50)" for entry in config.encoders if not _is_resnet(entry)}
+    notes = {entry.name: " (not a ResNet50)" for entry in config.encoders if not entry.is_resnet}
     encoders = []
     for stains, (title, published) in TABLE_2.items():
         name = _encoder(config, stains)
