@@ -6,6 +6,7 @@ from hypothesis import strategies as st
 from hemil.config import TileSettings
 from hemil.errors import UnusableSlide
 from hemil.slide import open_slide, read_grid
+from hemil.slide.reader import lacks_scale
 from hemil.slide.tiling import tile_size
 
 PIXELS = samples.tissue(512, 512)
@@ -85,3 +86,11 @@ def test_a_40x_slide_with_no_20x_level_is_read_from_level_0(tmp_path, cmu_pixels
     assert grid.size * 0.2495 == pytest.approx(128, rel=0.01)
     with open_slide(path) as slide:
         assert slide.source(grid.size / grid.size_px)[0].downsample == 1
+
+
+@pytest.mark.parametrize(
+    ("header", "lacks"),
+    [({}, True), (samples.per_cm(350), True), (samples.aperio(0.25), False)],
+)
+def test_only_a_missing_or_absurd_scale_is_lacking(tmp_path, header, lacks):
+    assert lacks_scale(samples.write_pyramid(tmp_path / "a.tif", PIXELS, **header)) == lacks

@@ -1,6 +1,7 @@
 """Which files make up a slide."""
 
 import configparser
+import re
 from functools import lru_cache
 from pathlib import Path
 
@@ -8,6 +9,61 @@ SLIDE_SUFFIXES = (
     *(".avs", ".bif", ".btf", ".czi", ".dcm", ".mrxs", ".ndpi", ".qptiff", ".scn"),
     *(".svs", ".svslide", ".tf2", ".tf8", ".tif", ".tiff", ".vms", ".vmu"),
 )
+PICTURE_SUFFIXES = (".jpeg", ".jpg", ".png")
+UNSUPPORTED_SCANS = {
+    ".vsi": "Olympus VSI",
+    ".isyntax": "Philips iSyntax",
+    ".i2syntax": "Philips iSyntax",
+    ".kfb": "KFBio",
+    ".mds": "Motic",
+    ".mdsx": "Motic",
+    ".sdpc": "Sqray SDPC",
+    ".nd2": "Nikon ND2",
+    ".lif": "Leica LIF",
+}
+"""They are found in folders too, so that each is excluded by name and not passed over."""
+SCAN_SUFFIXES = (*SLIDE_SUFFIXES, *UNSUPPORTED_SCANS)
+IMAGE_SUFFIXES = (*SCAN_SUFFIXES, *PICTURE_SUFFIXES)
+
+_PREVIEW_WORDS = (
+    "(?:thumb|thumbnail|mask|label|macro|overview|preview|heatmap|overlay|stitch|annotation|figure)"
+    "(?:e?s)?"
+)
+
+
+def without_previews(root: Path, files: list[Path]) -> list[Path]:
+    """Drop the PNG and JPEG files that show or belong to another slide under `root`."""
+    scans = [file for file in files if file.suffix.lower() not in PICTURE_SUFFIXES]
+    if len(scans) == len(files):
+        return files
+    parts = {part for scan in scans for part in slide_files(scan)}
+    scan_names = {_words(scan.stem) for scan in scans}
+    scan_names |= {name[:-1] for name in scan_names if name[-1:] == ("ome",)}
+    places = {file: [*file.relative_to(root).parts[:-1], file.stem] for file in files}
+
+    def is_marked(file: Path) -> bool:
+        words = (word for place in places[file] for word in _words(place))
+        return any(re.fullmatch(_PREVIEW_WORDS, word) for word in words)
+
+    def is_of_scan(file: Path) -> bool:
+        names = map(_words, places[file])
+        return any(name[: n + 1] in scan_names for name in names for n in range(len(name)))
+
+    plain_names = {_words(file.stem) for file in files if not is_marked(file)}
+
+    def is_preview(file: Path) -> bool:
+        if scans:
+            return is_marked(file) or is_of_scan(file)
+        # Among pictures alone a word proves little: `macro` and `label_1` may be classes.
+        name = tuple(word for word in _words(file.stem) if not re.fullmatch(_PREVIEW_WORDS, word))
+        return is_marked(file) and name in plain_names
+
+    kept = set(scans)
+    return [file for file in files if file in kept or not (file in parts or is_preview(file))]
+
+
+def _words(name: str) -> tuple[str, ...]:
+    return tuple(re.findall(r"[^\W_]+", name.lower()))
 
 
 def slide_files(path: Path) -> list[Path]:
@@ -16,22 +72,25 @@ def slide_files(path: Path) -> list[Path]:
     match path.suffix.lower():
         case ".mrxs":
             others = list(path.with_suffix("").glob("*"))
-        case ".dcm":
-            others = _dicom_series(path)
         case ".vms" | ".vmu":
             others = _named_in_index(path)
         case _:
-            others = []
+            others = _dicom_series(path) if _may_be_dicom(path) else []
     return [path, *sorted({other for other in others if other != path and other.is_file()})]
+
+
+def _may_be_dicom(path: Path) -> bool:
+    # Archives name DICOM files by a number or a UID, with no extension.
+    return bool(re.fullmatch(r"(\.(dcm|dicom|\d+))?", path.suffix.lower())) and path.is_file()
 
 
 def _dicom_series(path: Path) -> list[Path]:
     """Return the DICOM files beside `path` that belong to its series."""
-    siblings = [file for file in path.parent.iterdir() if file.suffix.lower() == ".dcm"]
+    siblings = [file for file in path.parent.iterdir() if _may_be_dicom(file)]
     if len(siblings) < 2:
         return []
     series = _series_uid(path)
-    return [file for file in siblings if series and file.is_file() and _series_uid(file) == series]
+    return [file for file in siblings if series and _series_uid(file) == series]
 
 
 def _series_uid(path: Path) -> str | None:

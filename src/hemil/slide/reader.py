@@ -11,7 +11,7 @@ from openslide import OpenSlide
 from hemil.errors import HemilError, UnusableSlide
 from hemil.slide.faults import blame_slide, check_readable
 from hemil.slide.levels import WHITE, Level, Pixels, Pyramid, Window
-from hemil.slide.scale import choose_mpp
+from hemil.slide.scale import choose_mpp, is_plausible
 from hemil.slide.scanner_formats import open_scanner_format
 from hemil.slide.tiff_format import open_tiff
 
@@ -89,6 +89,16 @@ def open_slide(path: Path | str, mpp: float | None = None) -> Slide:
     except UnusableSlide:
         pyramid.close()
         raise
+
+
+def lacks_scale(path: Path) -> bool:
+    """Whether a slide opens, yet states no scale that a microscope could have."""
+    try:
+        pyramid = open_pyramid(path)
+    except UnusableSlide:
+        return False
+    pyramid.close()
+    return not is_plausible(pyramid.mpp_xy)
 
 
 def open_pyramid(path: Path) -> Pyramid:

@@ -19,6 +19,11 @@ _FILL_IN = "Fill in the sheet's `mpp` column with the scan's microns a pixel."
 Scale = tuple[float, float]
 
 
+def is_plausible(stated: Scale | None) -> bool:
+    """Whether a microscope could have this scale."""
+    return stated is not None and MIN_MPP <= stated[0] <= MAX_MPP
+
+
 def choose_mpp(stated: Scale | None, override: float | None) -> float:
     """Return the user's scale, or else the file's if a microscope could have it."""
     limits = f"outside the limits of {MIN_MPP:g} to {MAX_MPP:g}"
@@ -29,7 +34,7 @@ def choose_mpp(stated: Scale | None, override: float | None) -> float:
     if stated is None:
         raise UnusableSlide(f"The file does not state its scale. {_FILL_IN}")
     x, y = stated
-    if not MIN_MPP <= x <= MAX_MPP:
+    if not is_plausible(stated):
         coarse = " If the scale is right, the image is too coarse: use the full-resolution scan."
         raise UnusableSlide(
             f"The file states a scale of {x:.4g} microns a pixel, {limits}. {_FILL_IN}"
