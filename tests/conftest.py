@@ -7,6 +7,14 @@ settings.register_profile("quick", derandomize=True, max_examples=50, deadline=N
 settings.load_profile("quick")
 
 
+def pytest_runtest_setup(item):
+    if marker := item.get_closest_marker("gpu"):
+        import torch
+
+        if torch.cuda.device_count() < (count := marker.kwargs.get("count", 1)):
+            pytest.skip(f"needs {count} real GPU{'s' * (count > 1)}")
+
+
 @pytest.fixture(scope="session")
 def shared():
     """The folder of outside test data beside the checkout."""

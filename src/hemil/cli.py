@@ -15,6 +15,7 @@ COMMANDS = {
     "predict": "classify new slides with a trained model",
     "view": "browse slides and heatmaps in a web browser",
     "export": "write embeddings for other tools, or a model as one archive",
+    "doctor": "test this machine's devices against the CPU, and print their speed",
 }
 
 

@@ -21,8 +21,6 @@ from hemil.encode.runners.torch import TorchRunner
 from hemil.encode.spec import read_spec
 from hemil.slide import open_slide, tile_slide
 
-needs_gpu = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
-
 
 @pytest.fixture(scope="module")
 def reference(imagenet):
@@ -158,7 +156,7 @@ print(*{name.split(".")[0] for name, module in sys.modules.items() if module})
     assert ("torch" in modules.split()) == uses_torch
 
 
-@needs_gpu
+@pytest.mark.gpu
 @pytest.mark.parametrize("fp32", ["0", "1"])
 def test_a_gpu_matches_torchvision_over_full_and_short_batches(
     imagenet, reference, monkeypatch, fp32

@@ -133,7 +133,7 @@ def test_early_stopping_keeps_the_epoch_of_least_validation_loss(slides, tmp_pat
     assert [row for row in history if row["chosen"]] == [min(history, key=lambda r: r["val_loss"])]
 
 
-@pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
+@pytest.mark.gpu
 @pytest.mark.parametrize("kind", ["gat", "mil-rnn", "clam-mb", "dsmil", "transmil"])
 def test_training_runs_on_a_gpu(kind, tmp_path):
     slides = planted_slides(tmp_path, CLASSES, 8, n_tiles=300)

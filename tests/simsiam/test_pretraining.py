@@ -19,7 +19,6 @@ from hemil.errors import HemilError
 from hemil.store import read_json, read_table
 
 SMALL = {"kind": "simsiam", "layers": [1], "epochs": 2, "batch_size": 20, "group_size": 8}
-needs_gpus = pytest.mark.skipif(torch.cuda.device_count() < 2, reason="needs two GPUs")
 
 
 @pytest.fixture(autouse=True)
@@ -309,7 +308,7 @@ def test_a_collapse_in_the_last_steps_fails_the_run(run, monkeypatch):
         run("out", epochs=1, batch_size=8, pool_tiles=48)
 
 
-@needs_gpus
+@pytest.mark.gpu(count=2)
 def test_two_gpus_train_as_one_does(run):
     one, two = run("one"), run("two", n_processes=2)
 

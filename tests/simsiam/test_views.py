@@ -168,7 +168,7 @@ def test_views_come_in_every_allowed_orientation(any_way_up, n_ways):
     assert sum(counts) == 200
 
 
-@pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
+@pytest.mark.gpu
 @pytest.mark.parametrize("variant", VARIANTS)
 def test_a_gpu_draws_the_same_views(variant):
     tiles, views = noise(32), Views(VARIANTS[variant].augmentation, ["h", "e"])

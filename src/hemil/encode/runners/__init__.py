@@ -1,11 +1,11 @@
 """The runtimes that embed batches of tiles, and the choice between them."""
 
-import os
 from pathlib import Path
 from typing import Protocol
 
 from hemil.device import pick_device
 from hemil.encode.spec import Features, Spec, Tiles
+from hemil.hardware import listed_gpus, visible_cards
 
 # NVIDIA's driver, the same under WSL, and AMD's.
 _GPU_DRIVERS = ("/dev/nvidiactl", "/dev/dxg", "/dev/kfd")
@@ -27,10 +27,10 @@ class Runner(Protocol):
 
 def _has_gpu() -> bool:
     # Importing torch to ask takes seconds, which a machine with no driver is spared.
-    hidden = os.environ.get("CUDA_VISIBLE_DEVICES") == ""
-    if hidden or not any(Path(driver).exists() for driver in _GPU_DRIVERS):
+    if listed_gpus() == []:
         return False
-    return pick_device().type == "cuda"
+    may_have = any(Path(driver).exists() for driver in _GPU_DRIVERS) or visible_cards()
+    return bool(may_have) and pick_device().type == "cuda"
 
 
 def load_runner(folder: Path, spec: Spec, threads: int) -> Runner:

@@ -8,6 +8,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn.utils.fusion import fuse_conv_bn_eval
 
+from hemil.device import is_out_of_memory
 from hemil.encode.network import Network
 from hemil.encode.probe import keeps_features
 
@@ -38,9 +39,9 @@ def fastest_form(
         _cast_products(network, dtype)
         try:
             features = run(network, dtype, probe).cpu().numpy()
-        except torch.OutOfMemoryError:
-            raise
         except RuntimeError as error:
+            if is_out_of_memory(error):
+                raise
             logger.info(f"This network has no fast form in {dtype}: {error}")
         else:
             if keeps_features(dtype, features, reference):

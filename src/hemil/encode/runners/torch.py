@@ -1,13 +1,14 @@
 """Any network on a GPU, and all but the ResNet50 on a CPU."""
 
 import threading
+from contextlib import nullcontext
 from pathlib import Path
 
 import numpy as np
 import torch
 from torch import Tensor
 
-from hemil.device import fast_dtype, fp32_forced, pick_device
+from hemil.device import fast_dtype, fp32_forced, halving, pick_device
 from hemil.encode.network import load_network
 from hemil.encode.probe import probe_tiles
 from hemil.encode.runners.fast_form import fastest_form, run
@@ -42,6 +43,7 @@ class TorchRunner:
         self.on_gpu = device.type == "cuda"
         self.n_streams = GPU_STREAMS if self.on_gpu else threads
         self._local = threading.local()
+        self._turns = threading.Lock()  # For when there is room for one tile, but not one a stream.
         probe = torch.from_numpy(probe_tiles(spec)).to(device)
         self._network, self._dtype = fastest_form(
             lambda: load_network(folder).to(device), _dtypes(device), probe
@@ -51,11 +53,15 @@ class TorchRunner:
 
     def _gpu_batch_pixels(self, probe: Tensor) -> int:
         """Return how many pixels a stream's part of the memory holds, from a trial run."""
-        tiles = probe.repeat(8, 1, 1, 1)
         weights = torch.cuda.memory_allocated()
-        torch.cuda.reset_peak_memory_stats()
-        run(self._network, self._dtype, tiles)
-        per_pixel = (torch.cuda.max_memory_allocated() - weights) / tiles[..., 0].numel()
+
+        def pixel_cost(n_copies: int) -> float:
+            tiles = probe.repeat(n_copies, 1, 1, 1)
+            torch.cuda.reset_peak_memory_stats()
+            run(self._network, self._dtype, tiles)
+            return (torch.cuda.max_memory_allocated() - weights) / tiles[..., 0].numel()
+
+        per_pixel, _ = halving(pixel_cost, 8)
         torch.cuda.empty_cache()
         # The device's total, not what is free now, so that a neighbour changes no result.
         total = torch.cuda.get_device_properties(self._device).total_memory
@@ -68,12 +74,27 @@ class TorchRunner:
         return min(GPU_MAX_BATCH, 2 ** (fitting.bit_length() - 1))
 
     def __call__(self, tiles: Tiles) -> Features:
+        """Embed the tiles, in smaller batches from now on if the GPU has no room for them."""
+        side_px = tiles.shape[1]
+
+        def embed(size: int) -> Features:
+            with self._turns if size == 1 and self.on_gpu else nullcontext():
+                starts = range(0, len(tiles), size)
+                return np.concatenate([self._embed(tiles[i : i + size], size) for i in starts])
+
+        wanted = self.batch_size(side_px)
+        features, size = halving(embed, wanted)
+        if size < wanted:
+            self._batch_pixels = min(self._batch_pixels, size * side_px**2)
+        return features
+
+    def _embed(self, tiles: Tiles, batch_size: int) -> Features:
         if not hasattr(self._local, "stream"):
             self._local.stream = torch.cuda.Stream() if self.on_gpu else None
             torch.set_num_threads(1)
         n_tiles = n_rows = len(tiles)
         if self.on_gpu:
-            n_rows += -n_tiles % min(GPU_BATCH_STEP, self.batch_size(tiles.shape[1]))
+            n_rows += -n_tiles % min(GPU_BATCH_STEP, batch_size)
         # Torch keeps pinned blocks for reuse, and holds each until its copy is done.
         batch = torch.empty(n_rows, *tiles.shape[1:], dtype=torch.uint8, pin_memory=self.on_gpu)
         np.copyto(batch.numpy()[:n_tiles], tiles)

@@ -1,0 +1,1 @@
+"""`hemil doctor`: a little of each kind of work on each device, compared with the CPU."""
