@@ -6,43 +6,12 @@ import pytest
 import shapely
 from hypothesis import given
 from hypothesis import strategies as st
+from outline_samples import WHOLE, asap, features, geojson, ring
 
 from hemil.errors import HemilError
 from hemil.slide import read_outlines, tile_cover
 
-WHOLE = (0, 0, 100, 100)
 boxes = st.tuples(*[st.integers(0, 30)] * 2, *[st.integers(1, 20)] * 2)
-
-
-def ring(x, y, width, height):
-    return [[x, y], [x + width, y], [x + width, y + height], [x, y + height]]
-
-
-def asap(outlines):
-    def annotation(group, points):
-        # Shuffled, since `Order` decides.
-        numbered = sorted(enumerate(points), key=lambda item: item[0] % 2)
-        lines = "".join(f'<Coordinate Order="{n}" X="{x}" Y="{y}"/>' for n, (x, y) in numbered)
-        head = f'<Annotation Type="Polygon" PartOfGroup="{group}">'
-        return f"{head}<Coordinates>{lines}</Coordinates></Annotation>"
-
-    body = "".join(annotation(*outline) for outline in outlines)
-    return f"<ASAP_Annotations><Annotations>{body}</Annotations></ASAP_Annotations>"
-
-
-def features(outlines):
-    return [
-        {
-            "type": "Feature",
-            "geometry": {"type": "Polygon", "coordinates": [[*points, points[0]]]},
-            "properties": {"classification": {"name": group}},
-        }
-        for group, points in outlines
-    ]
-
-
-def geojson(outlines):
-    return json.dumps({"type": "FeatureCollection", "features": features(outlines)})
 
 
 @pytest.fixture(scope="module")

@@ -1,7 +1,7 @@
 """The rows of `metrics.tsv` that come from the outlines of test slides."""
 
 from collections import Counter, defaultdict
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 
 import numpy as np
 import shapely
@@ -13,6 +13,9 @@ from hemil.evaluate.lesions import Findings, OutlinedTiles, lesion_froc, tile_au
 from hemil.progress import Progress
 from hemil.slide import read_outlines, read_record
 from hemil.store import Results, read_prediction
+
+Lesions = tuple[shapely.Geometry, float]
+"""A slide's outlines, and its microns a pixel."""
 
 
 def localisation_rows(
@@ -28,7 +31,8 @@ def localisation_rows(
     progress = Progress("Scoring heatmaps", len(slides), "slides")
     for slide in slides:
         models = [model for model, slide_ids in tested.items() if slide.slide_id in slide_ids]
-        for model, outcome in _score_slide(study, slide, models, results):
+        truth = read_lesions(study, slide, results)
+        for model, outcome in _score_slide(study, slide, truth, models, results):
             if isinstance(outcome, str):
                 left_out[model][outcome] += 1
             else:
@@ -52,10 +56,9 @@ def localisation_rows(
 
 
 def _score_slide(
-    study: Study, slide: SlideRow, models: list[Model], results: Results
+    study: Study, slide: SlideRow, truth: Lesions | str, models: list[Model], results: Results
 ) -> Iterator[tuple[Model, Findings | str]]:
     """Yield each model's findings on a slide, or why there are none."""
-    truth = read_lesions(study, slide, results)
     tiles = None
     for model in models:
         if isinstance(truth, str):
@@ -73,8 +76,8 @@ def _score_slide(
 
 
 def read_lesions(
-    study: Study, slide: SlideRow, results: Results
-) -> tuple[shapely.Geometry, float] | str:
+    study: Study, slide: SlideRow, results: Results, classes: Collection[str] = ()
+) -> Lesions | str:
     """Return a slide's lesions and scale, or why its lesions are not known."""
     outlines: shapely.Geometry = shapely.MultiPolygon()
     mpp = 1.0  # Only outlines need a scale.
@@ -84,7 +87,8 @@ def read_lesions(
         record = read_record(path) if slide.path and path.exists() else None
         if record is None or record.mpp is None:
             return "slides with outlines and no readable slide file"
-        outlines, mpp = read_outlines(slide.annotation, record.bounds), record.mpp
+        outlines = read_outlines(slide.annotation, record.bounds, lesion_classes=classes)
+        mpp = record.mpp
     is_negative = study.positive not in (None, slide.label)
     if is_negative and not outlines.is_empty:
         return f"'{slide.label}' slides with outlines"

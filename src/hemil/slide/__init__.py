@@ -8,7 +8,7 @@ from hemil.slide.records import COLOUR_RULE, SlideRecord, read_record
 
 if TYPE_CHECKING:
     from hemil.slide.grid import TileGrid, read_grid
-    from hemil.slide.outlines import read_outlines, tile_cover
+    from hemil.slide.outlines import annotation_problems, read_outlines, tile_cover
     from hemil.slide.prepare import prepare_slide, prepare_stains
     from hemil.slide.reader import Slide, open_slide
     from hemil.slide.stains import read_stains
@@ -21,6 +21,7 @@ __all__ = [
     "Slide",
     "SlideRecord",
     "TileGrid",
+    "annotation_problems",
     "open_slide",
     "prepare_slide",
     "prepare_stains",
@@ -38,7 +39,7 @@ __all__ = [
 __getattr__ = lazy_names(
     __name__,
     grid=["TileGrid", "read_grid"],
-    outlines=["read_outlines", "tile_cover"],
+    outlines=["annotation_problems", "read_outlines", "tile_cover"],
     prepare=["prepare_slide", "prepare_stains"],
     reader=["Slide", "open_slide"],
     stains=["read_stains"],

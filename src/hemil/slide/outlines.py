@@ -1,67 +1,88 @@
-"""Regions that people drew: GeoJSON as QuPath writes it, and ASAP's XML."""
+"""Regions that people drew: a slide's lesions, or the part of it to use."""
 
-import json
-from collections.abc import Iterator
+from collections.abc import Collection, Iterable
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 import shapely
-from defusedxml.ElementTree import ParseError, fromstring
 from jaxtyping import Bool, Float, Int
 from shapely.affinity import translate
-from shapely.errors import ShapelyError
-from shapely.geometry import shape
 from shapely.geometry.base import BaseGeometry
 
 from hemil.errors import HemilError
+from hemil.slide.outline_classes import Role, ambiguous_classes, class_key, lesion_roles, role
+from hemil.slide.outline_files import Outline, holes_cut, is_xml, lies_in, read_outline_file
 from hemil.slide.records import Bounds
 
-MAX_COORDINATE = 1e9
-_EXCLUSIONS = {"_2", "exclusion", "exclusions", "exclude", "excluded", "ignore", "ignore*"}
-_HEALTHY = {"normal", "negative", "benign"}
-_ASAP_UNGROUPED = "none"
-_NOT_DRAWN = {
-    "cell",
-    "detection",
-    "tile",
-    "PathCellObject",
-    "PathDetectionObject",
-    "PathTileObject",
-}
-
-Outline = tuple[str, BaseGeometry | None]
-"""An object's class and shape. Objects that are no drawn region have no shape."""
+N_CLASSES_SHOWN = 20
 
 
-def read_outlines(path: Path, bounds: Bounds, *, lesions: bool = True) -> BaseGeometry:
-    """Return the area that a file outlines, less its exclusions, in level-0 pixels.
-
-    Outlines of healthy tissue are no part of `lesions`, but count when a file gives a mask.
-    """
+def read_outlines(
+    path: Path, bounds: Bounds, *, lesions: bool = True, lesion_classes: Collection[str] = ()
+) -> BaseGeometry:
+    """Return a file's lesions, or else the region that it gives as a mask, in level-0 pixels."""
     path = Path(path)
-    content = path.read_bytes()
-    is_xml = path.suffix.lower() == ".xml"
-    try:
-        outlines = list(_asap(content) if is_xml else _geojson(json.loads(content)))
-        areas = [(name.strip().casefold(), _area(each)) for name, each in outlines if each]
-    except (
-        *(ValueError, LookupError, TypeError, AttributeError, OverflowError, RecursionError),
-        *(ParseError, ShapelyError),
-    ) as error:
-        cause = f"{error} is missing" if isinstance(error, KeyError) else error
-        raise HemilError(
-            f"{path} cannot be read as {'ASAP XML' if is_xml else 'GeoJSON'} ({cause}). "
-            "Export the outlines again: from QuPath as .geojson, or from ASAP as .xml."
-        ) from error
-    if outlines and not any(area for _, area in areas):
-        raise HemilError(
-            f"{path} holds {len(outlines)} object(s) but no region: cells, detections, points "
-            "and lines do not count. Export annotations that enclose an area."
-        )
-    region = _combine(areas, lesions)
-    # QuPath counts from the corner of the scanned area, ASAP from that of the slide.
-    return region if is_xml else translate(region, bounds[0], bounds[1])
+    if not lesions:
+        return read_mask(path, bounds)[0]
+    outlines = read_outline_file(path)
+    names = {name for name, _ in outlines}
+    if not lesion_classes and (unsure := ambiguous_classes(names)):
+        raise HemilError(_which_are_lesion(dict.fromkeys(unsure, path)))
+    return _placed(_lesions(outlines, lesion_roles(names, lesion_classes)), path, bounds)
+
+
+def read_mask(path: Path, bounds: Bounds) -> tuple[BaseGeometry, bool]:
+    """Return the region to use, and whether it was drawn: a file may hold only exclusions."""
+    outlines = read_outline_file(path)
+    roles = {name: role(name) for name in {name for name, _ in outlines}}
+    removed = _areas(outlines, roles, Role.EXCLUDED)
+    if outlines and len(removed) == len(outlines):
+        x, y, width, height = bounds
+        excluded = _placed(shapely.union_all(removed), path, bounds)
+        return shapely.box(x, y, x + width, y + height).difference(excluded), False
+    doubtful = (Role.HEALTHY, Role.UNGROUPED)
+    named = _areas(outlines, roles, *(set(Role) - {Role.EXCLUDED, *doubtful}))
+    holes, others = _holes_and_others(_areas(outlines, roles, *doubtful), named)
+    return _placed(_less(named + others, removed + holes), path, bounds), True
+
+
+def annotation_problems(
+    paths: Iterable[Path], lesion_classes: Collection[str], labels: Collection[str]
+) -> list[str]:
+    """Return what keeps the lesions in a study's `annotation` files from being known."""
+    problems, unsure = [], {}
+    first_file: dict[str, Path] = {}
+    for path in dict.fromkeys(paths):
+        try:
+            names = {name for name, _ in read_outline_file(path)}
+        except HemilError as error:
+            problems.append(str(error))
+            continue
+        first_file = dict.fromkeys(names, path) | first_file
+        unsure |= dict.fromkeys(ambiguous_classes(names), path)
+    if lesion_classes:
+        found = set(map(class_key, first_file))
+        shown = ", ".join(f"'{name}'" for name in sorted(first_file)[:N_CLASSES_SHOWN])
+        return problems + [
+            f"`evaluation.lesion_classes` names '{name}', which no `annotation` file has. "
+            f"They have {shown}."
+            for name in lesion_classes
+            if found and class_key(name) not in found
+        ]
+    # A class that is alone in its file may have a rival in another, unless it is a slide label.
+    learnt = set(map(class_key, labels))
+    named = [n for n in first_file if role(n) is not Role.UNNAMED and class_key(n) not in learnt]
+    named += [name for name in first_file if role(name) is Role.LESION]
+    unsure |= {name: first_file[name] for name in ambiguous_classes(named)}
+    return [*problems, _which_are_lesion(unsure)] if unsure else problems
+
+
+def _which_are_lesion(files: dict[str, Path]) -> str:
+    shown = ", ".join(f"'{name}' ({path})" for name, path in [*files.items()][:N_CLASSES_SHOWN])
+    return (
+        f"It is not clear whether outlines of these classes are lesion: {shown}. List all the "
+        "classes that are in the config, as in `evaluation: {lesion_classes: [Tumor]}`."
+    )
 
 
 def tile_cover(
@@ -100,56 +121,36 @@ def rasterise(
     return np.asarray(image)
 
 
-def _combine(areas: list[tuple[str, BaseGeometry]], lesions: bool) -> BaseGeometry:
-    doubtful = {*_HEALTHY, _ASAP_UNGROUPED}
-    named = shapely.union_all([area for name, area in areas if name not in _EXCLUSIONS | doubtful])
-    kept, removed = [named], []
-    for name, area in areas:
-        if name in _EXCLUSIONS or (lesions and name in _HEALTHY):
-            removed.append(area)
-        elif name in doubtful:
-            # Drawn inside another outline it would add nothing, so it is meant as a hole.
-            is_hole = area.intersection(named).area > 0.9 * area.area
-            (removed if is_hole else kept).append(area)
-    region = shapely.union_all(kept).difference(shapely.union_all(removed))
-    return region if region else shapely.Polygon()
+def _areas(outlines: list[Outline], roles: dict[str, Role], *wanted: Role) -> list[BaseGeometry]:
+    return [area for name, area in outlines if roles[name] in wanted]
 
 
-def _area(geometry: BaseGeometry) -> BaseGeometry:
-    """Return what a shape encloses. Outlines drawn by hand often cross themselves."""
-    if not (np.abs(shapely.get_coordinates(geometry)) < MAX_COORDINATE).all():
-        raise ValueError("a coordinate is not a position on a slide")
-    valid = shapely.make_valid(shapely.force_2d(geometry), method="structure", keep_collapsed=False)
-    parts = shapely.get_parts(shapely.get_parts(valid))
-    return shapely.union_all([part for part in parts if part.area > 0])
+def _lesions(outlines: list[Outline], roles: dict[str, Role]) -> BaseGeometry:
+    named = _areas(outlines, roles, Role.LESION)
+    holes, others = _holes_and_others(_areas(outlines, roles, Role.UNGROUPED), named)
+    # Stroma is often drawn loosely beside or round a lesion, and takes nothing from it then.
+    holes += _holes_and_others(_areas(outlines, roles, Role.OTHER_TISSUE), named)[0]
+    holes += _areas(outlines, roles, Role.HEALTHY)
+    kept = [holes_cut(area, holes) for area in named + others]
+    return _less(kept, _areas(outlines, roles, Role.EXCLUDED))
 
 
-def _geojson(node: Any) -> Iterator[Outline]:
-    if isinstance(node, list):
-        for item in node:
-            yield from _geojson(item)
-    elif node["type"] == "FeatureCollection":
-        yield from _geojson(node["features"])
-    elif node["type"] == "Feature":
-        properties = node.get("properties") or {}
-        kind = properties.get("objectType") or properties.get("object_type") or node.get("id")
-        name = properties.get("classification") or ""
-        if isinstance(name, dict):
-            name = name.get("name") or ": ".join(name.get("names", []))
-        drawn = kind not in _NOT_DRAWN and node["geometry"]
-        yield str(name), shape(node["geometry"]) if drawn else None
-    else:
-        yield "", shape(node)
+def _holes_and_others(
+    areas: list[BaseGeometry], named: list[BaseGeometry]
+) -> tuple[list[BaseGeometry], list[BaseGeometry]]:
+    """Drawn inside a named outline an area would add nothing, so it is meant as a hole."""
+    holes: list[BaseGeometry] = []
+    others: list[BaseGeometry] = []
+    whole = shapely.union_all(named if areas else [])
+    for area in areas:
+        (holes if lies_in(area, whole) else others).append(area)
+    return holes, others
 
 
-def _asap(content: bytes) -> Iterator[Outline]:
-    root = fromstring(content)
-    if root.tag != "ASAP_Annotations":
-        raise ValueError(f"its root element is <{root.tag}>, not <ASAP_Annotations>")
-    for annotation in root.iter("Annotation"):
-        points = sorted(annotation.iter("Coordinate"), key=lambda each: int(each.get("Order", 0)))
-        # ASAP writes a decimal comma where the computer's language has one.
-        ring = [[float(point.attrib[axis].replace(",", ".")) for axis in "XY"] for point in points]
-        closed = annotation.get("Type", "Polygon") in ("Polygon", "Rectangle", "Spline")
-        polygon = shapely.Polygon(ring) if closed and len(ring) > 2 else None
-        yield annotation.get("PartOfGroup", "None"), polygon
+def _less(kept: list[BaseGeometry], removed: list[BaseGeometry]) -> BaseGeometry:
+    return shapely.union_all(kept).difference(shapely.union_all(removed)) or shapely.Polygon()
+
+
+def _placed(region: BaseGeometry, path: Path, bounds: Bounds) -> BaseGeometry:
+    """QuPath counts from the corner of the scanned area, the others from that of the slide."""
+    return region if is_xml(path) else translate(region, bounds[0], bounds[1])
