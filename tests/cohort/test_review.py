@@ -66,6 +66,13 @@ def test_what_could_mislead_is_pointed_out(tmp_path, extra, message):
     assert message in "\n".join(study_of(tmp_path, patients(ENOUGH) + extra).warnings)
 
 
+@pytest.mark.parametrize(
+    "names", [("Stage I", "Stage IV", "Stage IIIA", "Stage IIIB"), ("Luminal A", "Luminal B", "x")]
+)
+def test_numbered_classes_are_not_taken_for_misspellings(tmp_path, names):
+    assert study_of(tmp_path, patients(dict.fromkeys(names, 50))).warnings == []
+
+
 def one_class_sites(n_sites):
     return [
         row

@@ -6,7 +6,9 @@ from collections import Counter, defaultdict
 import pytest
 from sheet_factory import patients, places, study_of
 
+from hemil.cohort.splits import REDRAWN
 from hemil.errors import HemilError
+from hemil.store import write_json
 
 
 def random_rows(rng, prefix="", n_sites=14):
@@ -96,15 +98,92 @@ def test_places_survive_removed_rows_and_corrected_labels(tmp_path, group_by):
     assert places(study_of(tmp_path, rows, label="other", group_by=group_by)) == first
 
 
-def test_another_seed_draws_anew_and_every_patient_has_the_same_chance(tmp_path):
+def test_each_test_draw_is_new_and_every_patient_has_the_same_chance(tmp_path):
     rows, tested = patients({"a": 5, "b": 5}), Counter()
-    for seed in range(100):
-        study = study_of(tmp_path, rows, seed=seed)
+    for number in range(100):
+        study = study_of(tmp_path, rows, test_draw=number)
         tested.update(slide.slide_id for slide in study.slides if slide.split == "test")
 
     # Binomial(100, 0.2): 20 ± 4.
     assert len(tested) == 10
     assert all(8 <= times <= 32 for times in tested.values())
+    assert REDRAWN in study_of(tmp_path, rows, test_draw=99).warnings
+
+
+def held_out(study):
+    return {slide.slide_id for slide in study.slides if slide.split == "test"}
+
+
+def grown(folder, **evaluation):
+    rows = [{**r, "site": f"s{i % 20}"} for i, r in enumerate(patients({"a": 40, "b": 40}))]
+    study_of(folder, [row for row in rows if int(row["site"][1:]) % 2], **evaluation)
+    return rows, held_out(study_of(folder, rows, **evaluation))
+
+
+@pytest.mark.parametrize("group_by", ["patient", "site"])
+@pytest.mark.parametrize("change", [{"folds": 3}, {"seed": 7}, {"group_by": "patient"}])
+def test_the_test_patients_outlive_settings_that_are_not_about_them(tmp_path, group_by, change):
+    rows, before = grown(tmp_path, group_by=group_by)
+
+    for _ in range(2):
+        study = study_of(tmp_path, rows, **{"group_by": group_by} | change)
+        assert (held_out(study), study.obstacles) == (before, [])
+    assert {slide.fold for slide in study.slides} == {None, *range(change.get("folds", 4))}
+
+
+@pytest.mark.parametrize("column", ["patient_id", "site", "cohort"])
+def test_the_test_slides_outlive_new_names(tmp_path, column):
+    settings = {"group_by": "site" if column == "site" else "patient"}
+    rows, before = grown(tmp_path, **settings)
+
+    renamed = [{**row, column: f"new-{row.get(column)}"} for row in rows]
+
+    assert held_out(study_of(tmp_path, renamed, **settings)) == before
+
+
+def test_another_test_fraction_moves_only_as_many_as_it_must(tmp_path):
+    rows, before = grown(tmp_path)
+
+    more = held_out(study_of(tmp_path, rows, test_fraction=0.3))
+    fewer = held_out(study_of(tmp_path, rows, test_fraction=0.1))
+
+    assert (len(fewer), len(before), len(more)) == (8, 16, 24)
+    assert before < more > fewer
+
+
+def test_a_test_slide_that_joins_a_training_patient_is_named(tmp_path):
+    rows = patients({"a": 10, "b": 10})
+    slides = study_of(tmp_path, rows).slides
+    test, train = (next(s for s in slides if s.split == split) for split in ("test", "train"))
+    next(row for row in rows if row["slide_id"] == test.slide_id)["patient_id"] = train.patient_id
+
+    study = study_of(tmp_path, rows)
+
+    assert places(study)[test.slide_id] == places(study)[train.slide_id] == ("train", train.fold)
+    assert any(f"sheets now give ('{test.slide_id}')" in text for text in study.warnings)
+
+
+def test_a_record_of_the_first_format_is_followed(tmp_path):
+    settings = {"folds": 4, "test_fraction": 0.2, "group_by": "patient", "seed": 0}
+    is_test = {f"{label}{n}": n > 7 for label in "ab" for n in range(10)}
+    record = {"format_version": 1, "settings": settings, "is_test": is_test, "folds": {"a0": 3}}
+    write_json(tmp_path / "results/assignments.json", record)
+    rows = patients({"a": 10, "b": 10})
+
+    assert places(study_of(tmp_path, rows))["a0-0"] == ("train", 3)
+    assert held_out(study_of(tmp_path, rows, folds=2)) == {"a8-0", "a9-0", "b8-0", "b9-0"}
+
+
+def test_ids_that_may_be_one_patient_stay_together(tmp_path):
+    rows = patients({"a": 20, "b": 20})
+    twins = [
+        {**row, "slide_id": f"{row['slide_id']}x", "patient_id": "-00".join(row["patient_id"][:2])}
+        for row in rows[1:10]
+    ]
+
+    found = places(study_of(tmp_path, rows + twins))
+
+    assert all(found[twin["slide_id"]] == found[twin["slide_id"][:-1]] for twin in twins)
 
 
 def test_folds_that_lack_a_class_of_a_new_label_are_redrawn_but_the_test_is_not(tmp_path):

@@ -6,8 +6,8 @@ from collections.abc import Hashable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
-from hemil.cohort.sheets import group_rows
-from hemil.cohort.study import SlideRow
+from hemil.cohort.sheets import group_rows, link_rows
+from hemil.cohort.study import SlideRow, Source
 from hemil.cohort.words import value_key
 
 Strata = Counter[Hashable]
@@ -17,8 +17,8 @@ Strata = Counter[Hashable]
 class Group:
     """Slides that stay together: a patient's, or those of sites that share patients."""
 
-    names: tuple[str, ...]
-    """The `value_key` of the patient, or of each site, sorted."""
+    name: str
+    """The `value_key` of the patient, or the least of the sites'."""
     slides: list[SlideRow]
 
     @cached_property
@@ -33,24 +33,18 @@ class Group:
 
 
 def patient_groups(slides: list[SlideRow]) -> list[Group]:
-    patients = group_rows(slides, lambda slide: slide.patient_id)
-    return [Group((value_key(patient),), rows) for patient, rows in patients.items()]
+    patients = group_rows(slides, lambda slide: slide.group_id)
+    return [Group(value_key(patient), rows) for patient, rows in patients.items()]
 
 
-def site_groups(slides: list[SlideRow]) -> list[Group]:
+def site_groups(slides: list[SlideRow], source: Source = "site") -> list[Group]:
     """Return one group a site. A patient seen at two sites joins them; no site counts as one."""
-    joined: dict[str, set[str]] = {}
-    for rows in group_rows(slides, lambda slide: slide.patient_id).values():
-        first, *others = (joined.setdefault(r.site or "", {r.site or ""}) for r in rows)
-        for other in others:
-            if other is not first:
-                first |= other
-                joined.update(dict.fromkeys(first, first))
-    names = {id(sites): sites for sites in joined.values()}
-    return [
-        Group(tuple(sorted(map(value_key, names[key]))), rows)
-        for key, rows in group_rows(slides, lambda slide: id(joined[slide.site or ""])).items()
-    ]
+
+    def site(slide: SlideRow) -> str:
+        return value_key(getattr(slide, source) or "")
+
+    joined = link_rows(slides, lambda slide: (slide.group_id, (site(slide),)))
+    return [Group(min(map(site, rows)), rows) for rows in joined]
 
 
 def _lot(name: str, seed: str) -> float:
@@ -110,9 +104,9 @@ def deal(
 def deal_folds(
     groups: list[Group], n_folds: int, kept: Mapping[str, int], seed: int
 ) -> dict[str, int]:
-    """Return the fold of each group, by its first name."""
+    """Return the fold of each group, by its name."""
     strata = {
-        group.names[0]: (
+        group.name: (
             group.by_class,
             group.by_cohort_and_class,
             Counter[Hashable]({None: group.by_class.total()}),
@@ -124,5 +118,5 @@ def deal_folds(
 
 def folds_are_whole(groups: list[Group], folds: Mapping[str, int], n_folds: int) -> bool:
     """Whether every fold has every class."""
-    filled = {(folds[group.names[0]], label) for group in groups for label in group.by_class}
+    filled = {(folds[group.name], label) for group in groups for label in group.by_class}
     return len(filled) == n_folds * len({label for _, label in filled})

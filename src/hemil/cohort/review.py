@@ -14,7 +14,8 @@ from hemil.config import Config
 FEW_TEST_PATIENTS = 10
 # Beyond this, comparing every class with every other is slow, and the column is not a class.
 MAX_CLASSES_COMPARED = 50
-_ID_PARTS = re.compile(r"[^\W\d_]+|[1-9]\d*")
+NO_PATIENT = "no `patient_id`"
+_NUMBERED = re.compile(r"\d|\b(?:[ivx]+[a-c]?|[a-z])\b|[+-](?:\W|$)", re.IGNORECASE)
 
 
 def patients_per_class(slides: Iterable[SlideRow]) -> Counter[str]:
@@ -85,7 +86,7 @@ def _patients(slides: list[SlideRow]) -> list[str]:
     warnings = []
     if unnamed := sum(not slide.patient_is_known for slide in slides):
         warnings.append(
-            f"{unnamed:,} of {counted(len(slides), 'slide')} have no `patient_id`, so each counts "
+            f"{unnamed:,} of {counted(len(slides), 'slide')} have {NO_PATIENT}, so each counts "
             "as its own patient. If a patient has several slides, the metrics are too high."
         )
     patients = group_rows(slides, lambda slide: slide.patient_id)
@@ -106,13 +107,6 @@ def _patients(slides: list[SlideRow]) -> list[str]:
             f"The cohorts share {counted(len(shared), 'patient')} ({quoted(shared)}), each kept "
             "in one split. If these are different people, give them different ids."
         )
-    known = (rows[0] for _, rows in sorted(patients.items()) if rows[0].patient_is_known)
-    spellings = group_rows(known, lambda slide: tuple(_ID_PARTS.findall(slide.patient_id.lower())))
-    if alike := [" / ".join(s.patient_id for s in ids) for ids in spellings.values() if ids[1:]]:
-        warnings.append(
-            f"Some patient ids differ only in leading zeros or punctuation ({quoted(alike)}). "
-            "They count as different patients; if they are one, spell them alike."
-        )
     return warnings
 
 
@@ -125,8 +119,9 @@ def _labels(slides: list[SlideRow], classes: list[str]) -> list[str]:
         if looks_missing(name)
     ]
     if 2 < len(classes) <= MAX_CLASSES_COMPARED:
-        # `grade 1` and `grade 2` are meant to differ; `tumor` and `tumour` are not.
-        words = [name for name in classes if not any(map(str.isdigit, name))]
+        # `grade 1` and `grade 2`, or `Stage II` and `Stage III`, are meant
+        # to differ; `tumor` and `tumour` are not.
+        words = [name for name in classes if not _NUMBERED.search(name)]
         warnings += [
             f"'{name}' and '{other}' are two classes. If they are one, spell them alike."
             for index, name in enumerate(words)

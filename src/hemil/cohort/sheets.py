@@ -75,6 +75,28 @@ def group_rows(
     return dict(groups)
 
 
+def link_rows(
+    rows: list[SlideRow], keys: Callable[[SlideRow], Iterable[Hashable]]
+) -> list[list[SlideRow]]:
+    """Return the rows in sets that shared keys connect, directly or through other rows."""
+    parents = list(range(len(rows)))
+
+    def root(index: int) -> int:
+        while parents[index] != index:
+            parents[index] = parents[parents[index]]
+            index = parents[index]
+        return index
+
+    first: dict[Hashable, int] = {}
+    for index, row in enumerate(rows):
+        for key in keys(row):
+            parents[root(index)] = root(first.setdefault(key, index))
+    linked = defaultdict(list)
+    for index, row in enumerate(rows):
+        linked[root(index)].append(row)
+    return list(linked.values())
+
+
 def _cohort_names(paths: list[Path]) -> list[str]:
     """Name each sheet's cohort; `a/samples.tsv` and `b/samples.tsv` must not become one."""
     names = [path.stem for path in paths]

@@ -4,28 +4,40 @@ from collections import Counter
 from dataclasses import dataclass, field, replace
 
 from hemil.cohort.deal import Group, deal, deal_folds, folds_are_whole, patient_groups, site_groups
+from hemil.cohort.draws import Draws
 from hemil.cohort.sheets import describe_sides, group_rows
 from hemil.cohort.study import SlideRow, Split
-from hemil.cohort.words import counted, quoted, refuse, some, value_key
+from hemil.cohort.words import counted, quoted, refuse, some
 from hemil.config import EvaluationSettings
+
+REDRAWN = (
+    "Some test patients were training patients before `test_draw`, `test_fraction` or `group_by` "
+    "changed. Settings that were chosen on the earlier results flatter this test."
+)
 
 
 @dataclass
 class Splitter:
     """Splits a study, and adds what it draws to what was drawn before."""
 
-    settings: EvaluationSettings
-    is_test: dict[str, bool]
-    """The draw for each patient or site. What a sheet says is not remembered: it may change."""
-    folds: dict[str, int]
+    draws: Draws
     notes: list[str] = field(default_factory=list)
+
+    @property
+    def settings(self) -> EvaluationSettings:
+        return self.draws.settings
 
     def assign(self, rows: list[SlideRow]) -> tuple[list[SlideRow], int]:
         """Return the rows with their splits and folds, and the number of folds."""
-        marks = {row.patient_id: row.split for row in rows if row.split}
+        marks = {row.group_id: row.split for row in rows if row.split}
         labelled = [row for row in rows if row.label is not None]
         if not labelled:
-            return [replace(row, split=self._split_with_no_labels(row, marks)) for row in rows], 0
+            drawn = {
+                name: self.draws.recall(self.draws.is_test, slides)
+                for name, slides in group_rows(rows, lambda row: row.group_id).items()
+            }
+            marks = {name: "test" for name, sides in drawn.items() if True in sides} | marks
+            return [replace(row, split=marks.get(row.group_id, "train")) for row in rows], 0
 
         groups = self._groups(labelled, marks)
         splits = self._splits(groups, marks)
@@ -33,20 +45,14 @@ class Splitter:
             n_folds, folds = 1, {name: 0 for name, split in splits.items() if split == "val"}
         else:
             n_folds = self.settings.folds
-            folds = self._folds([group for group in groups if splits[group.names[0]] == "train"])
-        group_of = {slide.slide_id: group.names[0] for group in groups for slide in group.slides}
+            folds = self._folds([group for group in groups if splits[group.name] == "train"])
+        group_of = {slide.slide_id: group.name for group in groups for slide in group.slides}
         return [
             replace(row, split=splits[name], fold=folds.get(name))
             if (name := group_of.get(row.slide_id)) is not None
             else replace(row, split="unlabelled")
             for row in rows
         ], n_folds
-
-    def _split_with_no_labels(self, row: SlideRow, marks: dict[str, Split]) -> Split:
-        name = row.patient_id if self.settings.group_by == "patient" else row.site or ""
-        return marks.get(row.patient_id) or (
-            "test" if self.is_test.get(value_key(name)) else "train"
-        )
 
     def _groups(self, labelled: list[SlideRow], marks: dict[str, Split]) -> list[Group]:
         if self.settings.group_by == "patient":
@@ -61,7 +67,7 @@ class Splitter:
         groups = site_groups(labelled)
         problems = []
         for group in groups:
-            marked = [replace(slide, split=marks.get(slide.patient_id)) for slide in group.slides]
+            marked = [replace(slide, split=marks.get(slide.group_id)) for slide in group.slides]
             if len({slide.split for slide in marked} - {None}) > 1:
                 problems.append(
                     f"Site {quoted(sorted({str(slide.site) for slide in marked}))} is in "
@@ -73,33 +79,43 @@ class Splitter:
 
     def _splits(self, groups: list[Group], marks: dict[str, Split]) -> dict[str, Split]:
         splits = {
-            group.names[0]: marks[slide.patient_id]
+            group.name: marks[slide.group_id]
             for group in groups
             for slide in group.slides
-            if slide.patient_id in marks
+            if slide.group_id in marks
         }
-        # Where sites have been joined, one that was trained on can never become a test.
+        # Where patients or sites have been joined, what was trained on never becomes a test.
         kept = {
-            group.names[0]: int(all(earlier))
+            group.name: int(all(earlier))
             for group in groups
-            if (earlier := [self.is_test[name] for name in group.names if name in self.is_test])
+            if (earlier := self.draws.recall(self.draws.is_test, group.slides))
         }
-        left = [g for g in groups if g.names[0] not in splits and g.names[0] not in kept]
+        left = [g for g in groups if g.name not in splits and g.name not in kept]
         splits |= dict.fromkeys(self._left_for_training(groups, left), "train")
 
-        drawn = [group for group in groups if group.names[0] not in splits]
+        drawn = [group for group in groups if group.name not in splits]
         fraction = self.settings.test_fraction
-        strata = {group.names[0]: [group.by_cohort_and_class] for group in drawn}
-        parts = deal(strata, [1 - fraction, fraction], kept, f"test/{self.settings.seed}")
+        strata = {group.name: [group.by_cohort_and_class] for group in drawn}
+        kept = {name: part for name, part in kept.items() if part != self.draws.released}
+        number = self.settings.test_draw
+        seed = f"test/{self.settings.seed}" + (f"/{number}" if number else "")
+        parts = deal(strata, [1 - fraction, fraction], kept, seed)
+        moved = [s for g in drawn for s in self.draws.moved(g.slides, bool(parts[g.name]))]
         for group in drawn:
-            is_test = parts[group.names[0]] == 1
-            self.is_test.update(dict.fromkeys(group.names, is_test))
-            splits[group.names[0]] = "test" if is_test else "train"
+            self.draws.remember(self.draws.is_test, group.slides, bool(parts[group.name]))
+            splits[group.name] = "test" if parts[group.name] else "train"
+        if moved:
+            self.notes.append(
+                f"{counted(len(moved), 'slide')} changed between training and test, to join the "
+                f"patient or site that the sheets now give ({quoted(s.slide_id for s in moved)})."
+            )
+        if self.draws.redrawn and any(parts.values()):
+            self.notes.append(REDRAWN)
         return splits
 
     def _left_for_training(self, groups: list[Group], left: list[Group]) -> list[str]:
         """Return the groups left blank in a cohort that marks only the few it holds out."""
-        group_of = {slide.slide_id: group.names[0] for group in left for slide in group.slides}
+        group_of = {slide.slide_id: group.name for group in left for slide in group.slides}
         names, problems = [], []
         cohorts = group_rows((s for group in groups for s in group.slides), lambda s: s.cohort)
         for cohort, slides in sorted(cohorts.items()):
@@ -126,9 +142,9 @@ class Splitter:
     def _folds(self, training: list[Group]) -> dict[str, int]:
         n_folds, seed = self.settings.folds, self.settings.seed
         kept = {
-            group.names[0]: min(earlier)
+            group.name: min(earlier)
             for group in training
-            if (earlier := [self.folds[name] for name in group.names if name in self.folds])
+            if (earlier := self.draws.recall(self.draws.folds, group.slides))
         }
         folds = deal_folds(training, n_folds, kept, seed)
         if kept and not folds_are_whole(training, folds, n_folds):
@@ -140,5 +156,5 @@ class Splitter:
                     "so the folds were drawn anew. The test patients are the same."
                 )
         for group in training:
-            self.folds.update(dict.fromkeys(group.names, folds[group.names[0]]))
+            self.draws.remember(self.draws.folds, group.slides, folds[group.name])
         return folds

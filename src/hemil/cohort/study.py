@@ -5,6 +5,7 @@ from pathlib import Path
 from typing import Any, Literal
 
 Split = Literal["train", "val", "test", "unlabelled"]
+Source = Literal["site", "scanner"]
 
 
 @dataclass(frozen=True)
@@ -31,6 +32,16 @@ class SlideRow:
     features: Path | None = None
     patient_is_known: bool = True
     """False where the slide stands in for its patient, since nothing names one."""
+    scanner: str | None = None
+    """The make and scale that the file states."""
+    contents: tuple[str, ...] = ()
+    """Hashes of what the slide's files show. Copies share one."""
+    group: str | None = None
+    """Shared by patients who may be one person, and so stay together."""
+
+    @property
+    def group_id(self) -> str:
+        return self.group or self.patient_id
 
     @property
     def is_training(self) -> bool:
@@ -48,7 +59,9 @@ class Study:
     """The positive one of two classes; `None` beyond two."""
     n_folds: int
     n_site_folds: int = 0
-    """Not zero where site predicts the label, so that sites are also held out."""
+    """Not zero where site or scanner predicts the label, so that those are also held out."""
+    held_out: Source = "site"
+    """What those folds hold out."""
     warnings: list[str] = field(default_factory=list)
     """What the reader of the results should know."""
     obstacles: list[str] = field(default_factory=list)

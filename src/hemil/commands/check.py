@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING
 from hemil.errors import HemilError
 
 if TYPE_CHECKING:
-    from hemil.cohort import SlideRow, Study
+    from hemil.cohort import SlideRow
     from hemil.config import Config
 
 MAX_THREADS = 8
@@ -22,8 +22,6 @@ MAX_LISTED = 25
 @dataclass(frozen=True)
 class _Header:
     slide: "SlideRow"
-    scanner: str = ""
-    mpp: float = 0.0
     area_um2: float = 0.0
     fault: str | None = None
 
@@ -45,14 +43,15 @@ def run(args: argparse.Namespace) -> int:
 
 def check_study(config: "Config") -> bool:
     """Print what a run would work on and what would stop it; return whether nothing would."""
-    from hemil.cohort import find_obstacles, load_study
+    from hemil.cohort import find_obstacles
     from hemil.cohort.review import missing_inputs
     from hemil.cohort.summary import describe_study
     from hemil.cohort.words import counted
+    from hemil.jobs.cohort import open_study
     from hemil.store import Results
 
     try:
-        study = load_study(config, Results(config.results))
+        study = open_study(config, Results(config.results), keep_cache=False)
     except HemilError as error:
         print(error)
         return False
@@ -76,7 +75,7 @@ def check_study(config: "Config") -> bool:
         _section("Scanners and scales", _scanners(usable))
         _section("Rough estimate, for a run from nothing", _estimate(usable, config))
     _section("Slides that would be excluded", _faults(headers))
-    _section("Warnings", study.warnings + _scanner_warnings(usable, study))
+    _section("Warnings", study.warnings)
     _section("Problems", problems)
     print("\nFix the problems before you train." if problems else "\nReady. Next: hemil run")
     return not problems
@@ -99,7 +98,7 @@ def _read_headers(slides: list["SlideRow"], config: "Config") -> list[_Header]:
             with open_slide(Path(str(row.path)), row.mpp) as slide:
                 tile_size(slide, config.tiles)  # Refuses a scan that is too coarse.
                 *_, width, height = slide.bounds
-                return _Header(row, slide.scanner, slide.mpp, width * height * slide.mpp**2)
+                return _Header(row, width * height * slide.mpp**2)
         except HemilError as error:
             return _Header(row, fault=str(error))
 
@@ -129,21 +128,9 @@ def _faults(headers: list[_Header]) -> list[str]:
     return lines
 
 
-def _scanner(header: _Header) -> str:
-    return f"{header.scanner or 'unknown scanner'} at {header.mpp:.2g} mpp"
-
-
 def _scanners(headers: list[_Header]) -> list[str]:
-    counts = Counter(map(_scanner, headers))
+    counts = Counter(header.slide.scanner for header in headers)
     return [f"{count:>7,}  {name}" for name, count in counts.most_common()]
-
-
-def _scanner_warnings(headers: list[_Header], study: "Study") -> list[str]:
-    from hemil.cohort.sites import confounding
-
-    scanners = [(_scanner(h), h.slide) for h in headers if h.slide.is_training]
-    warning = None if study.n_site_folds else confounding(scanners, "scanner")
-    return [f"{warning} Give the scanner in `site` to measure the effect."] if warning else []
 
 
 def _estimate(headers: list[_Header], config: "Config") -> list[str]:

@@ -23,9 +23,14 @@ class EvaluationSettings(Settings):
     group_by: Literal["patient", "site"] = "patient"
     """What never straddles a split or a fold."""
     seed: int = Field(0, ge=0)
-    """Seeds the splits, all training and the bootstrap."""
+    """Seeds the splits, all training and the bootstrap. Test patients once drawn stay."""
+    test_draw: int = Field(0, ge=0)
+    """Raise it by one to draw the test patients anew."""
     positive: str | None = None
     """The positive one of two classes. By default it is told from their names."""
+    call: Literal["likeliest", "balanced"] | None = None
+    """The class that is predicted: the likeliest, or the one furthest above its share of the
+    training slides. By default `balanced` for two classes, and `likeliest` for more."""
     bootstrap: int = Field(2000, ge=100)
     """Resamples of the patients behind each interval."""
 

@@ -63,10 +63,21 @@ def call(
 ) -> str:
     """Return the positive class from its threshold on.
 
-    Beyond two classes, return the one that most exceeds its usual share of the probability. The
-    likeliest would seldom be a rare class.
+    Beyond two classes, return the one that most exceeds its share. Equal shares give the likeliest.
     """
     if positive is None or threshold is None:
         return classes[int((probabilities / shares).argmax())]
     index = classes.index(positive)
     return classes[index if probabilities[index] >= threshold else 1 - index]
+
+
+def describe_call(
+    classes: list[str], positive: str | None, threshold: float | None, shares: list[float]
+) -> str:
+    """Say how `call` chooses, so that a table's reader can repeat it."""
+    if len(set(shares)) == 1:
+        return "likeliest"
+    if threshold is not None:
+        return f"balanced: {positive} if p_{positive} >= {threshold:.4g}"
+    ratios = (f"p_{name} / {share:.4g}" for name, share in zip(classes, shares, strict=True))
+    return f"balanced: highest of {', '.join(ratios)}"

@@ -16,7 +16,7 @@ from hemil.mil.folds import RECORD_FILE, WEIGHTS_FILE
 from hemil.mil.novelty import novelty_limit
 from hemil.store import atomic, read_json, write_json, write_table
 
-FORMAT_VERSION = 2
+FORMAT_VERSION = 3
 HISTORY_COLUMNS = ("fold", "epoch", "train_loss", "val_loss", "val_auc", "chosen")
 
 
@@ -39,12 +39,15 @@ def _logits(record: dict[str, Any], classes: list[str]) -> Float[np.ndarray, "sl
 
 
 def _calibrate(
-    records: list[dict[str, Any]], classes: list[str], positive: str | None
+    records: list[dict[str, Any]], classes: list[str], positive: str | None, rule: str | None
 ) -> tuple[Calibration, float | None, list[float]]:
+    """Return the calibration, and the threshold and shares that `call` takes."""
     logits = np.concatenate([_logits(record, classes) for record in records])
     labels = np.array([classes.index(label) for record in records for label in record["labels"]])
     calibration = fit_calibration(logits, labels)
     shares = calibration.probabilities(logits).mean(0).tolist()
+    if rule == "likeliest" or (rule is None and len(classes) > 2):
+        shares = [1 / len(classes)] * len(classes)
     if positive is None or len(classes) > 2:
         return calibration, None, shares
     # For calibrated probabilities, the positive class's share is the threshold with the best
@@ -52,10 +55,12 @@ def _calibrate(
     return calibration, shares[classes.index(positive)], shares
 
 
-def out_of_fold(folds: list[Path], classes: list[str], positive: str | None) -> list[OutOfFold]:
+def out_of_fold(
+    folds: list[Path], classes: list[str], positive: str | None, rule: str | None = None
+) -> list[OutOfFold]:
     """Return the calibrated prediction for each fold's validation slides, sorted by slide."""
     records = [read_json(fold / RECORD_FILE) for fold in folds]
-    calibration, threshold, shares = _calibrate(records, classes, positive)
+    calibration, threshold, shares = _calibrate(records, classes, positive, rule)
     predictions = [
         OutOfFold(slide_id, fold, p, call(p, classes, positive, threshold, shares))
         for fold, record in enumerate(records)
@@ -92,10 +97,11 @@ def save_model(
     mask: MaskSettings,
     colour_rule: str,
     feature_source: str | None = None,
+    rule: str | None = None,
 ) -> None:
     """Write all that prediction needs into the folder `out`. It names no slide or patient."""
     records = [read_json(fold / RECORD_FILE) for fold in folds]
-    calibration, threshold, shares = _calibrate(records, classes, positive)
+    calibration, threshold, shares = _calibrate(records, classes, positive, rule)
     description = {
         "format_version": FORMAT_VERSION,
         "classes": classes,

@@ -1,0 +1,103 @@
+"""Patients who must stay together although their ids differ, because they may be one person."""
+
+import re
+from collections.abc import Hashable, Iterator
+from dataclasses import replace
+
+from hemil.cohort.draws import REDRAW, Draws
+from hemil.cohort.rows import TCGA_PATIENT
+from hemil.cohort.sheets import group_rows, link_rows
+from hemil.cohort.study import SlideRow
+from hemil.cohort.words import counted, name_key, quoted, refuse, some, value_key
+
+COPIES = "Some slides are copies of one another"
+MISLABELLED = "Copies of one slide have different labels"
+PARTED = "Patients who may be one person are in different splits"
+_ID_PARTS = re.compile(r"[^\W\d_]+|\d+")
+
+
+def join_patients(rows: list[SlideRow], draws: Draws) -> tuple[list[SlideRow], list[str]]:
+    """Give one `group` to patients who share a copy or have like ids; also return warnings."""
+    rows = _grouped(rows, link_rows(rows, lambda row: (("patient", row.patient_id), *row.contents)))
+    copies = [same for same in link_rows(rows, lambda row: row.contents) if same[1:]]
+    groups = group_rows(rows, lambda row: row.group_id)
+    refuse(
+        [
+            f"Copies of one slide are on both sides of a split: {_describe(same)} "
+            f"({some((row.place for row in same), 3)}). Keep one row of them, or give their "
+            "patients the same `split`." + f" {REDRAW}" * (not any(row.split for row in same))
+            for same in copies
+            if same[0].group and len(_splits(groups[same[0].group], draws)) > 1
+        ]
+    )
+    warnings = []
+    if copies:
+        warnings.append(
+            f"{COPIES} ({_list(copies)}). They and their patients share a split and a fold, but "
+            "each copy counts as a slide: keep one of each."
+        )
+    if mixed := [same for same in copies if len({row.label for row in same} - {None}) > 1]:
+        warnings.append(f"{MISLABELLED} ({_list(mixed)}). Correct the label, or the file.")
+
+    # Likeness is only a hint, so it never overrules a sheet or an earlier draw.
+    joined: list[list[SlideRow]] = []
+    parted: list[list[SlideRow]] = []
+    for slides in link_rows(rows, _likenesses):
+        if len({slide.group_id for slide in slides}) > 1:
+            (parted if len(_splits(slides, draws)) > 1 else joined).append(slides)
+    if joined:
+        warnings.append(
+            "Some patient ids differ only in leading zeros or punctuation, or share a barcode "
+            f"({_patients(joined)}). They count as different patients, and share a split and a "
+            "fold. If they are one, spell them alike."
+        )
+    if parted:
+        warnings.append(
+            f"{PARTED}, by the sheet or an earlier draw: their ids differ only in leading zeros "
+            f"or punctuation, or share a barcode ({_patients(parted)}). If so, spell them alike."
+        )
+    return _grouped(rows, joined), warnings
+
+
+def _likenesses(row: SlideRow) -> Iterator[Hashable]:
+    yield row.group_id
+    if row.patient_is_known:
+        parts = _ID_PARTS.findall(name_key(row.patient_id))
+        # Two hospitals may each number their patients from 1.
+        yield row.site, *(part.lstrip("0") for part in parts)
+    for name in (row.slide_id, *(path.name for path in (row.path, row.features) if path)):
+        if barcode := TCGA_PATIENT.search(name):
+            yield (barcode[0].upper(),)
+
+
+def _grouped(rows: list[SlideRow], groups: list[list[SlideRow]]) -> list[SlideRow]:
+    names: dict[str, str] = {}
+    for slides in groups:
+        if len(patients := {slide.patient_id for slide in slides}) > 1:
+            names.update(dict.fromkeys(patients, min(patients, key=value_key)))
+    return [
+        replace(row, group=names[row.patient_id]) if row.patient_id in names else row
+        for row in rows
+    ]
+
+
+def _splits(slides: list[SlideRow], draws: Draws) -> set[str]:
+    """Return the splits that the sheets, or else earlier draws, give these slides' patients."""
+    found: set[str] = set()
+    for rows in group_rows(slides, lambda slide: slide.patient_id).values():
+        drawn = {"test" if is_test else "train" for is_test in draws.recall(draws.is_test, rows)}
+        found |= {row.split for row in rows if row.split} or drawn
+    return found
+
+
+def _describe(same: list[SlideRow]) -> str:
+    more = f" = {counted(len(same) - 3, 'other')}" if same[3:] else ""
+    return " = ".join(slide.slide_id for slide in same[:3]) + more
+
+
+def _list(copies: list[list[SlideRow]]) -> str:
+    return some(map(_describe, copies))
+
+
+def _patients(groups: list[list[SlideRow]]) -> str:
+    return quoted(" / ".join(sorted({s.patient_id for s in slides})[:5]) for slides in groups)

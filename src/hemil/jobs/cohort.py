@@ -1,0 +1,94 @@
+"""A study with what only its files can tell: which slides are copies, and what scanned each."""
+
+import os
+from collections import Counter
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
+from dataclasses import replace
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+from hemil.cohort import SlideRow, Study, load_study
+from hemil.config import Config
+from hemil.errors import HemilError
+from hemil.jobs.fingerprints import digest, files_under
+from hemil.progress import Progress
+from hemil.store import Results, read_json, write_json
+
+MAX_THREADS = 8
+File = tuple[str, Path]
+"""A sheet's column, and a path in it."""
+
+
+def open_study(config: Config, results: Results, *, keep_cache: bool = True) -> Study:
+    """Read the sheets, look into their files, and give each slide its split."""
+    return load_study(config, results, partial(_look, results.state / "looks.json", keep_cache))
+
+
+def scanner_name(make: str, mpp: float) -> str:
+    return f"{make or 'unknown scanner'} at {mpp:.2g} mpp"
+
+
+def _files(row: SlideRow) -> list[File]:
+    return [(name, path) for name in ("path", "features") if (path := getattr(row, name))]
+
+
+def _look(cache: Path, keep_cache: bool, rows: list[SlideRow]) -> list[SlideRow]:
+    known: dict[str, Any] = {}
+    with suppress(FileNotFoundError, HemilError):
+        known = read_json(cache)
+    asked: dict[str, Any] = {}
+    statuses = {file: _status(*file) for row in rows for file in _files(row)}
+
+    def ask(question: str, files: list[File], n_threads: int) -> dict[File, Any]:
+        keys = {file: f"{question} {statuses[file]}" for file in files}
+        asked.update({key: known[key] for key in keys.values() if key in known})
+        new = [file for file in files if keys[file] not in known]
+        progress = Progress("Looking into new files", len(new), "files")
+        with ThreadPoolExecutor(min(n_threads, os.cpu_count() or 1)) as pool:
+            for file, answer in zip(new, pool.map(partial(_answer, question), new), strict=True):
+                if answer is not None:
+                    asked[keys[file]] = answer
+                progress.advance()
+        return {file: asked[key] for file, key in keys.items() if key in asked}
+
+    glances = ask("glance", list(statuses), MAX_THREADS)
+    # Only files that are alike at a glance are read further.
+    n_alike = Counter(sketch for sketch, *_ in glances.values())
+    contents = {file: sketch for file, (sketch, *_) in glances.items()}
+    alike = [file for file, sketch in contents.items() if n_alike[sketch] > 1]
+    contents |= dict.fromkeys(alike) | ask("content", alike, 1)
+    if keep_cache and asked != known:
+        with suppress(OSError):  # A dry run of someone else's study needs no cache.
+            write_json(cache, asked)
+
+    def described(row: SlideRow) -> SlideRow:
+        _, make, mpp = glances.get(_files(row)[0], ("", "", None))
+        mpp = row.mpp or mpp
+        found = tuple(filter(None, map(contents.get, _files(row))))
+        return replace(row, scanner=scanner_name(make, mpp) if mpp else None, contents=found)
+
+    return list(map(described, rows))
+
+
+def _status(column: str, path: Path) -> str:
+    stats = map(Path.stat, files_under(path))
+    return digest(column, str(path), [(s.st_size, s.st_mtime_ns, s.st_ctime_ns) for s in stats])
+
+
+def _answer(question: str, file: File) -> Any:
+    """Return `None` for a faulty file: tiling or importing says what is wrong with it."""
+    from hemil.jobs import likeness  # Loads the readers, which a planned study does not need.
+
+    readers: dict[tuple[str, str], Callable[[Path], Any]] = {
+        ("glance", "path"): likeness.glance_at_slide,
+        ("glance", "features"): likeness.glance_at_bag,
+        ("content", "path"): likeness.slide_content,
+        ("content", "features"): likeness.bag_content,
+    }
+    try:
+        return readers[question, file[0]](file[1])
+    except HemilError:
+        return None
