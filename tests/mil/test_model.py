@@ -12,8 +12,9 @@ from planted_bags import planted_bag, planted_slides, save, train
 
 from hemil import mil
 from hemil.errors import HemilError, UnusableSlide
+from hemil.mil.folds import RECORD_FILE
 from hemil.mil.model import FOLDS_DISAGREE, NO_POSITIONS, UNLIKE_TRAINING
-from hemil.store import Bag, read_bag, read_json, read_table, write_bag
+from hemil.store import Bag, read_bag, read_json, read_table, write_bag, write_json
 
 # The positive class stands first, where the networks have it last.
 CLASSES, POSITIVE = ["metastasis", "normal"], "metastasis"
@@ -63,6 +64,25 @@ def test_out_of_fold_rows_are_what_each_folds_saved_network_says(study, model):
         np.testing.assert_allclose(row.probabilities, alone, atol=1e-5)
         assert (row.predicted == POSITIVE) == (row.probabilities[0] >= threshold)
     assert np.mean([r.predicted == s.label for r, s in zip(rows, slides, strict=True)]) > 0.9
+
+
+@pytest.mark.parametrize("rule", [None, "balanced"])
+def test_a_rare_class_is_called_over_the_likeliest_only_on_request(tmp_path, rule):
+    classes, rng = ["a", "b", "rare"], np.random.default_rng(0)
+    labels = rng.choice(3, 200, p=[0.6, 0.3, 0.1])
+    record = {
+        "outputs": classes,
+        "slide_ids": [f"s{number}" for number in range(200)],
+        "labels": [classes[label] for label in labels],
+        "logits": (rng.normal(size=(200, 3)) + np.eye(3)[labels]).tolist(),
+    }
+    write_json(tmp_path / RECORD_FILE, record)
+
+    rows = mil.out_of_fold([tmp_path], classes, None, rule)
+
+    probabilities = np.array([row.probabilities for row in rows])
+    scores = probabilities / (probabilities.mean(0) if rule else 1)
+    assert [row.predicted for row in rows] == [classes[index] for index in scores.argmax(1)]
 
 
 def test_a_bag_of_100000_tiles_is_read_whole(model):

@@ -70,6 +70,10 @@ def check_study(config: "Config") -> bool:
         )
     elif not problems:
         problems = find_obstacles(kept, study.classes, study.n_folds)
+    if outlines := [slide.annotation for slide in study.slides if slide.annotation]:
+        from hemil.slide import annotation_problems
+
+        problems += annotation_problems(outlines, config.evaluation.lesion_classes, study.classes)
 
     if usable:
         _section("Scanners and scales", _scanners(usable))

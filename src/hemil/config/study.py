@@ -31,6 +31,8 @@ class EvaluationSettings(Settings):
     call: Literal["likeliest", "balanced"] | None = None
     """The class that is predicted: the likeliest, or the one furthest above its share of the
     training slides. By default `balanced` for two classes, and `likeliest` for more."""
+    lesion_classes: list[str] = Field(default_factory=list)
+    """The classes of `annotation` outlines that are lesion. By default their names tell."""
     bootstrap: int = Field(2000, ge=100)
     """Resamples of the patients behind each interval."""
 

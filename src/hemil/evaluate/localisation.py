@@ -31,7 +31,7 @@ def localisation_rows(
     progress = Progress("Scoring heatmaps", len(slides), "slides")
     for slide in slides:
         models = [model for model, slide_ids in tested.items() if slide.slide_id in slide_ids]
-        truth = read_lesions(study, slide, results)
+        truth = read_lesions(study, slide, results, settings.lesion_classes)
         for model, outcome in _score_slide(study, slide, truth, models, results):
             if isinstance(outcome, str):
                 left_out[model][outcome] += 1

@@ -80,7 +80,8 @@ def _link_or_copy(source: str | Path, target: str | Path) -> None:
 
 def _drop_slide_ids(path: Path) -> None:
     if path.exists() and "pretraining" in (spec := read_json(path)):
-        del spec["pretraining"]["slide_ids"]
+        for key in ("slide_ids", "patients"):
+            spec["pretraining"].pop(key, None)
         write_json(path, spec)  # A new file, so the linked original keeps them.
 
 

@@ -3,6 +3,7 @@
 import os
 from collections import defaultdict
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -39,8 +40,11 @@ class SlideExamples:
         order = np.random.default_rng(self._seed).permutation(len(slides))
         # Test slides come first, as no encoder has seen them.
         self._slides = sorted((slides[i] for i in order), key=lambda slide: slide.is_training)
+        self._lesions = partial(
+            read_lesions, study, results=results, classes=config.evaluation.lesion_classes
+        )
         self.outlined = any(
-            not isinstance(truth := read_lesions(study, slide, results), str) and truth[0]
+            not isinstance(truth := self._lesions(slide), str) and truth[0]
             for slide in self._slides
             if slide.annotation
         )
@@ -73,7 +77,7 @@ class SlideExamples:
         name = self._classes(slide)[0]
         if not self.outlined:
             return {name: np.arange(len(bag.features))}
-        truth = read_lesions(self._study, slide, self._results)
+        truth = self._lesions(slide)
         if isinstance(truth, str) or bag.coords is None or bag.step is None:
             return {}
         cover = tile_cover(truth[0], bag.coords, bag.step)

@@ -32,6 +32,7 @@ class Catalogue:
                 "The study has no slides to view, only features. Fill in the sheet's `path` column."
             )
         self._verdicts = read_verdicts(results.root / "predictions.tsv", study)
+        self._lesion_classes = config.evaluation.lesion_classes
         self.models = [model for model in model_names(config) if model in self._verdicts]
         self.pyramid = lru_cache(N_OPEN_SLIDES)(self._open)
 
@@ -76,7 +77,9 @@ class Catalogue:
             notes = [*record.notes] if record.status == "ok" else [f"Excluded: {record.reason}"]
         if row.annotation:
             try:
-                outlines = read_outlines(row.annotation, pyramid.slide.bounds)
+                outlines = read_outlines(
+                    row.annotation, pyramid.slide.bounds, lesion_classes=self._lesion_classes
+                )
                 lines = shapely.get_rings(shapely.get_parts(outlines))
                 rings = [shapely.get_coordinates(line).round(1).tolist() for line in lines]
             except (HemilError, OSError) as error:
