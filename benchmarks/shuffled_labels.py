@@ -37,7 +37,7 @@ def draw_slides(folder: Path, rng: np.random.Generator) -> list[mil.TrainingSlid
 
 
 def out_of_fold_auc(kind: str, slides: list[mil.TrainingSlide], folder: Path) -> Estimate:
-    options = {} if kind in ("gat", "mean", "max") else {"width": 32}
+    options = {} if kind in ("gat", "linear", "mean", "max") else {"width": 32}
     settings = AggregatorSettings.model_validate({"kind": kind, "options": options, **QUICK})
     folds, size = [folder / f"fold-{number}" for number in range(N_FOLDS)], N_SLIDES // N_FOLDS
     for number, out in enumerate(folds):

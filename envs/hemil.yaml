@@ -33,6 +33,7 @@ dependencies:
       - tifffile==2026.3.3
       - timm==1.1.0
       - torch==2.14.1
+      - torch-geometric==2.8.1
       - torchvision==0.29.1
       - transformers==5.27.1
       - webencodings==0.6.1

@@ -28,7 +28,7 @@ PUBLISHED_SIZES = {
 
 def build(kind, n_classes=2, recipe="paper", **options):
     torch.manual_seed(0)
-    if kind not in ("mean", "max"):
+    if kind not in ("linear", "mean", "max"):
         options["width"] = 32
     settings = AggregatorSettings(kind=kind, recipe=recipe, options=options)
     return build_aggregator(settings, 6, n_classes)

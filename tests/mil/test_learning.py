@@ -24,7 +24,7 @@ def test_each_aggregator_learns_a_planted_signal_and_finds_its_tiles(kind, cohor
     classes, positive = sorted(names), names[1] if len(names) == 2 else None
     entry = {"kind": kind, "epochs": 2, "min_draws": 96, "bags_per_step": 2}
     entry["learning_rate"] = RATES.get(kind, 0.03)
-    entry["options"] = {} if kind in ("mean", "max") else {"width": 32}
+    entry["options"] = {} if kind in ("linear", "mean", "max") else {"width": 32}
     fold = train(tmp_path, entry, slides, classes, n_folds=3)
     model = mil.load_model(save(tmp_path / "model", entry, [fold], classes, positive))
 

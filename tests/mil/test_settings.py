@@ -36,6 +36,7 @@ def test_a_recipe_fills_only_the_keys_left_out():
         "graph": "grid",
         "reduction": "max",
         "pooling": "sum",
+        "conv": "SAGEConv",
         "optimizer": "lookahead",
         "learning_rate": 2e-4,
         "final_learning_rate": None,

@@ -46,6 +46,8 @@ _GAT |= {"epochs": 16, "warmup_epochs": 7, "min_draws": 192}
 
 KINDS = {
     "gat": Kind("gat:GraphAggregator", _RADAM | {"pooling": "sum"}, _GAT),
+    "gnn": Kind("gnn:GraphNetwork", {}),
+    "linear": Kind("linear:LinearModel", {}),
     "mean": Kind("pooling:MeanPooling", {}, {"learning_rate": 5e-3}),
     "max": Kind("pooling:MaxPooling", {}, {"learning_rate": 5e-3}),
     "mil-score": Kind("mil_score:MilScore", {"epochs": 100}),
@@ -57,7 +59,7 @@ KINDS = {
     "transmil": Kind("transmil:TransMil", _TRANSMIL, _FEW_EPOCHS),
 }
 _OWN_CLASS = re.compile(r"\w+(\.\w+)*:\w+")
-_GAT_KEYS = ("graph", "reduction", "pooling")
+_KINDS_OF_KEY = {"graph": ["gat", "gnn"], "reduction": ["gat"], "pooling": ["gat"], "conv": ["gnn"]}
 _Decay = Annotated[float, Field(ge=0, lt=1)]
 
 
@@ -75,12 +77,14 @@ class AggregatorSettings(Entry):
     """How features are scaled, by statistics of the fold's training slides. `filtered`, the
     default of `gat`, also damps what shifts whole slides, such as stain and scanner."""
     graph: Literal["grid", "self", "shuffled"] = "grid"
-    """`gat` and your own classes: link each tile to its neighbours, to itself alone, or to
+    """`gat`, `gnn` and your own classes: link each tile to its neighbours, to itself alone, or to
     random tiles."""
     reduction: Literal["mean", "max"] = "mean"
     """`gat`: how a tile's row of query-key products becomes its gate."""
     pooling: Literal["normalised", "sum"] = "normalised"
     """`gat`: whether the gated sum of the tiles is divided by the sum of the gates."""
+    conv: str = "SAGEConv"
+    """`gnn`: the name of a layer in `torch_geometric.nn.conv`."""
     optimizer: Literal["lookahead", "adam", "sgd"] = "lookahead"
     """Lookahead around RAdam, Adam, or SGD with Nesterov momentum."""
     learning_rate: float = Field(2e-3, gt=0)
@@ -135,8 +139,10 @@ class AggregatorSettings(Entry):
     @model_validator(mode="after")
     def _keys_fit_the_kind(self) -> "AggregatorSettings":
         # Values are compared, not keys, so that dumped settings load again.
-        for key in _GAT_KEYS:
-            applies = self.kind == "gat" or (key == "graph" and self.kind not in KINDS)
+        for key, kinds in _KINDS_OF_KEY.items():
+            applies = self.kind in kinds or (key == "graph" and self.kind not in KINDS)
             if not applies and getattr(self, key) != type(self).model_fields[key].default:
-                raise ValueError(f"`{key}` is a key of gat, and does nothing for {self.kind}.")
+                raise ValueError(
+                    f"`{key}` is a key of {' and '.join(kinds)}, and does nothing for {self.kind}."
+                )
         return self

@@ -12,9 +12,10 @@ Name = Annotated[str, Field(pattern=r"^[A-Za-z0-9][A-Za-z0-9._-]*$", max_length=
 
 def suggest(word: str, known: Iterable[str]) -> str:
     """Return a sentence that offers the nearest known word, or else all of them."""
-    choices = list(known)
-    nearest = difflib.get_close_matches(word.lower(), choices, n=1)
-    return f"Did you mean '{nearest[0]}'?" if nearest else f"Use one of: {', '.join(choices)}."
+    choices = {choice.lower(): choice for choice in known}
+    if nearest := difflib.get_close_matches(word.lower(), choices, n=1):
+        return f"Did you mean '{choices[nearest[0]]}'?"
+    return f"Use one of: {', '.join(choices.values())}."
 
 
 class Settings(BaseModel):

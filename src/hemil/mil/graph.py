@@ -1,11 +1,15 @@
 """Which tiles of a bag touch (Eq. 9)."""
 
-from typing import Literal
+from typing import TYPE_CHECKING, Literal
 
 import numpy as np
 from jaxtyping import Int64
 
 from hemil.store import Bag
+
+if TYPE_CHECKING:
+    from torch import Tensor
+    from torch_geometric.data import Data
 
 # Diagonal tiles are sqrt(2) steps apart and the next ring 2: 1.5 survives rounding and drift.
 REACH = 1.5
@@ -34,3 +38,23 @@ def link_tiles(
     )
     linked = np.isfinite(distances)
     return np.where(linked, nearest, -1)[:, : linked.sum(1).max()].astype(np.int64)
+
+
+def edge_index(links: "Int64[Tensor, 'tile link']") -> "Int64[Tensor, '2 edge']":
+    """Return the links as PyTorch Geometric has them: from neighbour to tile, with no loops."""
+    import torch
+
+    tiles = torch.arange(len(links), device=links.device)[:, None].expand_as(links)
+    return torch.stack([links, tiles])[:, (links >= 0) & (links != tiles)]
+
+
+def to_pyg(bag: Bag) -> "Data":
+    import torch
+    from torch_geometric.data import Data
+
+    links = link_tiles(bag, "grid")
+    return Data(
+        x=torch.tensor(bag.features),
+        edge_index=edge_index(torch.tensor([[]] if links is None else links, dtype=torch.int64)),
+        pos=None if bag.coords is None else torch.tensor(bag.coords),
+    )

@@ -121,6 +121,9 @@ class Trainer:
     ) -> History:
         """Train until the selection is done, and leave the chosen weights in the network."""
         history, name = self.history, self.settings.name
+        if not self.network.takes_steps:
+            loss = balanced_loss(self._validate(self.train_rows), self.labels[self.train_rows])
+            return History([loss], [self._validate(val_rows)])
         if checkpoint.exists():
             self._resume(checkpoint)
         saved_at = time.monotonic()

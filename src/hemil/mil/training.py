@@ -10,7 +10,7 @@ from hemil.cohort.classes import choose_positive
 from hemil.config import AggregatorSettings
 from hemil.device import pick_device
 from hemil.errors import HemilError
-from hemil.mil.aggregators.base import Aggregator
+from hemil.mil.aggregators.base import Aggregator, Examples
 from hemil.mil.bags import MEMORY_BYTES, FoldBags
 from hemil.mil.evidence import fit_anchors
 from hemil.mil.folds import RECORD_FILE, WEIGHTS_FILE, TrainingSlide, deal, halve
@@ -61,6 +61,8 @@ def train_fold(
     torch.manual_seed(seed)
     network = build_aggregator(settings, bags.scaler.n_outputs, len(classes))
     score(network.to(bags.device), bags[0])  # A user's class shows its faults before training.
+    patients = [slide.patient_id for slide in train]
+    network.fit(Examples(bags.__getitem__, labels[train_rows], patients), seed)
     if network.first_stage:
         _train_first_stage(network, settings, bags, labels, train, len(classes), seed, checkpoint)
     selection = Selection(settings, labels[val_rows], halve(val, train, seed))

@@ -14,6 +14,8 @@ from hemil.store import read_json
 
 AGGREGATORS = {
     "gat": "a graph attention network",
+    "gnn": "a graph network with gated attention pooling",
+    "linear": "a regularised logistic regression on the tiles' mean",
     "mean": "a classifier of the tiles' mean",
     "max": "a classifier of each feature's maximum over the tiles",
     "mil-score": "the score of the highest tile (MIL-Score)",
@@ -151,6 +153,8 @@ def _encoder(findings: Findings, encoder: EncoderSettings) -> str:
 def _aggregator(findings: Findings, settings: AggregatorSettings) -> str:
     what = AGGREGATORS.get(settings.kind, f"the class {settings.kind}")
     details = [f"{key} {value}" for key, value in settings.options.items()]
+    if settings.kind == "gnn":
+        details = [f"{settings.conv} layers, {GRAPHS[settings.graph]}", *details]
     if settings.kind == "gat":
         links = GRAPHS[settings.graph]
         if number := findings.n_unplaced(findings.lead.encoder):
@@ -169,6 +173,8 @@ def _aggregator(findings: Findings, settings: AggregatorSettings) -> str:
 
 
 def _training(settings: AggregatorSettings) -> str:
+    if settings.kind == "linear":
+        return "Its penalty was chosen by cross-validation within each fold's training patients."
     rate = f"learning rate {settings.learning_rate:g}"
     if settings.final_learning_rate is not None:
         rate += f" falling to {settings.final_learning_rate:g}"

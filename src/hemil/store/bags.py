@@ -3,13 +3,16 @@
 import zlib
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from jaxtyping import Float32, Int64
 
 from hemil.errors import HemilError
 from hemil.store.files import atomic, check_format
+
+if TYPE_CHECKING:
+    from torch_geometric.data import Data
 
 FORMAT_VERSION = 1
 CHUNK_ROWS = 4096
@@ -29,6 +32,12 @@ class Bag:
     size_px: int | None = None
     """Side of a tile as the encoder was given it, where known."""
     encoder: str = ""
+
+    def to_pyg(self) -> "Data":
+        """Return the tile graph for PyTorch Geometric: `x`, `edge_index` and, if known, `pos`."""
+        from hemil.mil.graph import to_pyg  # Only on use: the store stands below the models.
+
+        return to_pyg(self)
 
 
 def _checksum(arrays: dict[str, np.ndarray]) -> int:

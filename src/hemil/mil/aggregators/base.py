@@ -1,7 +1,10 @@
 """What every aggregator takes, gives and can override."""
 
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
 from typing import Any, ClassVar, NamedTuple
 
+import numpy as np
 from jaxtyping import Float, Int64
 from torch import Tensor, nn
 from torch.nn import functional as F
@@ -29,6 +32,18 @@ class Scores(NamedTuple):
     """What each tile says of the classes. Heatmaps are made from it."""
 
 
+@dataclass(frozen=True)
+class Examples:
+    """Training slides. Each bag is read when it is needed, as they may not all fit in memory."""
+
+    read: Callable[[int], Tiles]
+    labels: Int64[np.ndarray, " slide"]
+    patients: list[str]
+
+    def __iter__(self) -> Iterator[Tiles]:
+        return map(self.read, range(len(self.labels)))
+
+
 class Aggregator(nn.Module):
     """Turns a bag into a prediction.
 
@@ -38,11 +53,16 @@ class Aggregator(nn.Module):
     uses_graph: ClassVar[bool] = False
     first_stage: ClassVar[str | None] = None
     """A kind that is trained first and frozen in the submodule `stage`."""
+    takes_steps: ClassVar[bool] = True
+    """Whether gradient steps on `loss` follow `fit`."""
 
     @classmethod
     def options_from(cls, settings: AggregatorSettings) -> dict[str, Any]:
         """Return the keyword arguments that the settings give this class."""
         return dict(settings.options)
+
+    def fit(self, examples: Examples, seed: int) -> None:
+        """Set the weights that are not learnt by gradient steps. By default there are none."""
 
     def forward(self, tiles: Tiles) -> Scores:
         raise NotImplementedError(f"{type(self).__name__} must define forward(tiles) -> Scores")

@@ -1,0 +1,46 @@
+"""The simplest baseline: a regularised logistic regression on a slide's mean feature."""
+
+import numpy as np
+import torch
+from jaxtyping import Float, Int64
+
+from hemil.mil.aggregators.base import Examples
+from hemil.mil.aggregators.pooling import MeanPooling
+from hemil.mil.folds import deal
+from hemil.mil.logistic import fit_logistic
+from hemil.mil.selection import balanced_loss
+
+PENALTIES = np.logspace(4, -1, 11)
+N_INNER_FOLDS = 5
+
+
+class LinearModel(MeanPooling):
+    """Its penalty is chosen by cross-validation over the fold's training patients."""
+
+    takes_steps = False
+
+    @torch.no_grad()
+    def fit(self, examples: Examples, seed: int) -> None:
+        means = torch.stack([tiles.features.float().mean(0) for tiles in examples]).cpu()
+        spread, centre = torch.std_mean(means, 0, correction=0)
+        spread = spread.clamp(min=0.1 * spread.mean().item() or 1.0)
+        x, labels = ((means - centre) / spread).numpy(), examples.labels
+        parts = deal(examples.patients, list(map(str, labels)), N_INNER_FOLDS, seed)
+        penalty = self._best_penalty(x, labels, parts)
+        weights, bias = fit_logistic(x, labels, self.head.out_features, penalty)
+        weights = torch.from_numpy(weights) / spread
+        self.head.weight.copy_(weights)
+        self.head.bias.copy_(torch.from_numpy(bias) - weights @ centre)
+
+    def _best_penalty(
+        self,
+        x: Float[np.ndarray, "slide feature"],
+        labels: Int64[np.ndarray, " slide"],
+        parts: Int64[np.ndarray, " slide"],
+    ) -> float:
+        logits = np.zeros((len(PENALTIES), len(x), self.head.out_features))
+        for held in (parts == part for part in np.unique(parts)):
+            for row, penalty in enumerate(PENALTIES):
+                weights, bias = fit_logistic(x[~held], labels[~held], logits.shape[2], penalty)
+                logits[row, held] = x[held] @ weights.T + bias
+        return float(PENALTIES[np.argmin([balanced_loss(own, labels) for own in logits])])
