@@ -37,4 +37,5 @@ dependencies:
       - torchvision==0.29.1
       - transformers==5.27.1
       - webencodings==0.6.1
+      - xxhash==4.1.0
       - zarr==3.1.6

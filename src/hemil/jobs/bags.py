@@ -16,7 +16,8 @@ def _store(plan: Plan, job: Job, slide_id: str, bag: Bag | UnusableSlide) -> Non
         plan.finish(name, excluded=str(bag))
     else:
         write_bag(path, replace(bag, encoder=job.encoder))
-        plan.finish(name, path, n_tiles=len(bag.features), mpp=bag.mpp, source=bag.encoder)
+        facts = {"n_tiles": len(bag.features), "mpp": bag.mpp, "source": bag.encoder}
+        plan.finish(name, path, **facts, **bag.flaws)
 
 
 def embed_slides(plan: Plan, job: Job, threads: int) -> None:

@@ -82,7 +82,8 @@ def fingerprint_inputs(plan: Plan) -> dict[str, str]:
 
 def plan_tiles(schedule: Schedule, cores: int) -> None:
     plan = schedule.plan
-    settings = plan.config.model_dump(mode="json", include={"tiles", "mask"})
+    settings = plan.config.model_dump(mode="json", include={"tiles"})
+    settings["mask"] = plan.config.mask.as_stored()
     stain_settings = plan.config.stains.model_dump(mode="json")
     to_tile, to_fit = [], []
     for slide_id, slide in plan.slides.items():
@@ -138,7 +139,8 @@ def _plan_encoder(schedule: Schedule, encoder: EncoderSettings, source_print: st
     if not is_trained:
         return
     trained = product("encoder", name)
-    settings = plan.config.model_dump(mode="json", include={"tiles", "mask", "stains"})
+    settings = plan.config.model_dump(mode="json", include={"tiles", "stains"})
+    settings["mask"] = plan.config.mask.as_stored()
     inputs = (encoder.model_dump(mode="json"), settings, seed, plan.keys[weights])
     if schedule.is_due(trained, *inputs, keep=partial(_still_fits, plan)):
         schedule.add(

@@ -1,7 +1,7 @@
 """A slide's tile features and positions, stored as Zarr."""
 
 import zlib
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -32,6 +32,8 @@ class Bag:
     size_px: int | None = None
     """Side of a tile as the encoder was given it, where known."""
     encoder: str = ""
+    flaws: dict[str, float] = field(default_factory=dict, compare=False)
+    """The shares of `blurred` and `inked` tiles, where the bag has just been embedded."""
 
     def to_pyg(self) -> "Data":
         """Return the tile graph for PyTorch Geometric: `x`, `edge_index` and, if known, `pos`."""
