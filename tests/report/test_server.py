@@ -19,7 +19,7 @@ from hemil.commands import view
 from hemil.errors import HemilError
 from hemil.report.viewer import ViewerServer
 from hemil.slide import open_slide
-from hemil.store import Results
+from hemil.store import Results, read_table, write_table
 
 
 @pytest.fixture(scope="module")
@@ -107,8 +107,11 @@ def test_features_alone_a_busy_port_and_a_missing_folder_are_refused(server, sli
 def test_the_command_prints_a_working_url_and_stops_on_ctrl_c(slide_study):
     folder = slide_study.results.root.parent
     (folder / "config").mkdir()
+    # The made-up slides are all copies of one, which a sheet with splits may not hold.
+    rows = read_table(folder / "samples.tsv")
+    write_table(folder / "unsplit.tsv", ("slide_id", "path", "label"), rows)
     (folder / "config/config.yaml").write_text(
-        "samples: samples.tsv\nevaluation: {positive: normal}"
+        "samples: unsplit.tsv\nevaluation: {positive: normal}"
     )
     code = (
         "import signal, sys; signal.signal(signal.SIGINT, signal.default_int_handler); "

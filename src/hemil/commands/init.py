@@ -86,7 +86,7 @@ def init_study(
     from hemil.store import write_text
 
     out = Path(out)
-    for path in (out / CONFIG_PATH, out / SHEET_PATH, out / "results" / "splits.tsv"):
+    for path in map(out.joinpath, (CONFIG_PATH, SHEET_PATH, UNMATCHED_PATH, "results/splits.tsv")):
         if path.exists() or path.is_symlink():
             raise HemilError(f"{out.absolute()} already holds a study ({path}). Name a new folder.")
     catalogue = _catalogue(Path(slides))

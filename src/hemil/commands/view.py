@@ -17,8 +17,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> int:
-    from hemil.cohort import load_study
     from hemil.config import load_config
+    from hemil.jobs.cohort import open_study
     from hemil.jobs.demo import resolve
     from hemil.report.viewer import serve
 
@@ -26,5 +26,5 @@ def run(args: argparse.Namespace) -> int:
         raise HemilError(f"There is no folder {args.study}. Name the folder of a study.")
     with contextlib.chdir(args.study):
         config, results = resolve(load_config(Path("config/config.yaml")))
-        serve(load_study(config, results), config, results, args.port)
+        serve(open_study(config, results), config, results, args.port)
     return 0

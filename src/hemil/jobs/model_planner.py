@@ -58,7 +58,7 @@ def plan_model(schedule: Schedule, encoder: str, aggregator: str) -> None:
                 **names,
             )
     model = product("model", encoder, aggregator)
-    if schedule.is_due(model, [*map(schedule.identity, folds)]):
+    if schedule.is_due(model, [*map(schedule.identity, folds)], plan.config.evaluation.call):
         schedule.add(
             "save_model",
             f"{encoder}/{aggregator}",

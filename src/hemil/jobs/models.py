@@ -86,6 +86,7 @@ def save_model(plan: Plan, job: Job, threads: int) -> None:
     training = [slide.slide_id for slide in study.slides if slide.is_training]
     is_imported = plan.encoder(job.encoder).kind == "imported"
     folder = plan.results.model(job.encoder, job.aggregator)
+    rule = plan.config.evaluation.call
     mil.save_model(
         folds["fold"],
         folder,
@@ -97,10 +98,11 @@ def save_model(plan: Plan, job: Job, threads: int) -> None:
         tiles=plan.config.tiles,
         mask=plan.config.mask,
         colour_rule=COLOUR_RULE,
+        rule=rule,
         feature_source=_feature_source(plan, job.encoder, training),
     )
     for scheme, members in folds.items():
-        rows = mil.out_of_fold(members, study.classes, study.positive) if members else []
+        rows = mil.out_of_fold(members, study.classes, study.positive, rule) if members else []
         write_json(
             plan.workspace(name) / f"{scheme}.json",
             [[r.slide_id, r.fold, r.predicted, [*map(float, r.probabilities)]] for r in rows],

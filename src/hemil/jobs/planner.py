@@ -6,16 +6,15 @@ its settings and its inputs' content, and only products without a matching stamp
 """
 
 import secrets
-from collections import defaultdict
 from datetime import datetime
 from functools import partial
 
-from hemil.cohort import load_study
 from hemil.cohort.review import missing_inputs
 from hemil.cohort.words import refuse
 from hemil.config import Config, EncoderSettings
 from hemil.config.encoders import local_source, source_key
 from hemil.errors import HemilError
+from hemil.jobs.cohort import open_study
 from hemil.jobs.fingerprints import fingerprint
 from hemil.jobs.listing import is_listed
 from hemil.jobs.model_planner import plan_model, plan_predictions, plan_summaries
@@ -29,7 +28,7 @@ def make_plan(
     config: Config, *, cores: int = 1, embed_workers: int = 1, gpu_limit: int | None = None
 ) -> Plan:
     """Check the sheets and plan every stage. The target picks the jobs that it needs."""
-    study = load_study(config, Results(config.results))
+    study = open_study(config, Results(config.results))
     refuse(missing_inputs(study.slides, config))
     run = f"{datetime.now():%Y%m%d-%H%M%S}-{secrets.token_hex(3)}"
     plan = Plan(run, config, study, gpu_limit=gpu_limit)
@@ -66,17 +65,8 @@ def fingerprint_inputs(plan: Plan) -> dict[str, str]:
             raise HemilError(f"Encoder '{name}' names the folder {folder}, which is not there.")
     paths = {path for columns in files.values() for path in columns.values()}
     prints = fingerprint(paths | set(folders.values()), plan.results.state / "fingerprints.json")
-    copies = defaultdict(list)
     for slide_id, columns in files.items():
         plan.fingerprints[slide_id] = {column: prints[path] for column, path in columns.items()}
-        copies[plan.content(slide_id)].append(plan.slides[slide_id])
-    twins = [group for group in copies.values() if len({s.patient_id for s in group}) > 1]
-    if twins:
-        examples = "; ".join(" = ".join(s.slide_id for s in group[:3]) for group in twins[:3])
-        plan.study.warnings.append(
-            f"{sum(map(len, twins))} slides of different patients are copies of one another "
-            f"({examples}). A model may be tested on what it learnt: keep one of each."
-        )
     return {name: prints[folder] for name, folder in folders.items()}
 
 

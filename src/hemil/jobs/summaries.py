@@ -3,16 +3,21 @@
 from collections.abc import Iterable, Iterator
 from functools import partial
 from pathlib import Path
+from typing import Any
 
 from hemil.jobs.plan import Job, Plan, product
-from hemil.mil.calibration import call
+from hemil.mil.calibration import call, describe_call
 from hemil.store import read_json, read_prediction, remove, write_table, write_text
 
 COLUMNS = (
     *("encoder", "aggregator", "cohort", "slide_id", "patient_id"),
     *("split", "label", "predicted"),
 )
-LAST_COLUMN = {"predictions": "flags", "fold_predictions": "fold", "site_predictions": "fold"}
+LAST_COLUMNS = {
+    "predictions": ("flags", "call"),
+    "fold_predictions": ("fold",),
+    "site_predictions": ("fold",),
+}
 SUMMARIES = (
     "predictions.tsv",
     "fold_predictions.tsv",
@@ -70,10 +75,16 @@ def _columns(plan: Plan) -> list[str]:
     return [*COLUMNS, *(f"p_{name}" for name in plan.study.classes)]
 
 
+def _rule(plan: Plan, model: Model) -> list[Any]:
+    saved = read_json(plan.results.model(*model) / "model.json")
+    return [saved[key] for key in RULE]
+
+
 def _out_of_fold_rows(plan: Plan, model: Model) -> Iterator[tuple[str, Cells]]:
     folder = plan.workspace(product("model", *model))
+    how = describe_call(*_rule(plan, model))
     for slide_id, fold, predicted, p in read_json(folder / "fold.json"):
-        row = _row(plan, model, slide_id, "val", predicted, p) | {"fold": fold}
+        row = _row(plan, model, slide_id, "val", predicted, p) | {"fold": fold, "call": how}
         yield "predictions", row
         yield "fold_predictions", row
     for slide_id, fold, predicted, p in read_json(folder / "site_fold.json"):
@@ -83,17 +94,17 @@ def _out_of_fold_rows(plan: Plan, model: Model) -> Iterator[tuple[str, Cells]]:
 
 def ensemble_rows(plan: Plan, model: Model) -> Iterator[tuple[str, Cells]]:
     """Yield the rows of test and unlabelled slides, each with the table that it belongs in."""
-    saved = read_json(plan.results.model(*model) / "model.json")
+    rule = _rule(plan, model)
     for slide_id, slide in plan.slides.items():
         if slide.is_training or plan.need(product("scores", *model, slide_id)).excluded:
             continue
         verdict = read_prediction(plan.results.scores(*model, slide_id))
         row = partial(_row, plan, model, slide_id, slide.split)
-        flags = {"flags": "; ".join(verdict.flags)}
-        yield "predictions", row(verdict.predicted, verdict.probabilities.tolist()) | flags
+        last = {"flags": "; ".join(verdict.flags), "call": describe_call(*rule)}
+        yield "predictions", row(verdict.predicted, verdict.probabilities.tolist()) | last
         if slide.split == "test":
             for fold, p in enumerate(verdict.fold_probabilities):
-                predicted = call(p, *(saved[key] for key in RULE))
+                predicted = call(p, *rule)
                 yield "fold_predictions", row(predicted, p.tolist()) | {"fold": fold}
 
 
@@ -101,7 +112,7 @@ def write_predictions(plan: Plan, table: str, rows: Iterable[tuple[str, Cells]])
     """Write the rows that belong in `table`."""
     write_table(
         plan.results.root / f"{table}.tsv",
-        [*_columns(plan), LAST_COLUMN[table]],
+        [*_columns(plan), *LAST_COLUMNS[table]],
         (row for belongs_in, row in rows if belongs_in == table),
     )
 
@@ -111,5 +122,5 @@ def collect_predictions(plan: Plan) -> None:
     for model in plan.models:
         found = [*_out_of_fold_rows(plan, model), *ensemble_rows(plan, model)]
         rows += sorted(found, key=lambda pair: str(pair[1]["slide_id"]))
-    for table in LAST_COLUMN:
+    for table in LAST_COLUMNS:
         write_predictions(plan, table, rows)

@@ -98,6 +98,7 @@ def save_model(
     mask: MaskSettings,
     colour_rule: str,
     feature_source: str | None = None,
+    tile_um: float | None = None,
     rule: str | None = None,
 ) -> None:
     """Write all that prediction needs into the folder `out`. It names no slide or patient."""
@@ -116,6 +117,7 @@ def save_model(
         "settings": settings.model_dump(mode="json"),
         "encoder_name": encoder_name,
         "feature_source": feature_source,
+        "tile_um": tile_um,
         "has_encoder": encoder is not None,
         "tiles": tiles.model_dump(mode="json"),
         "mask": mask.model_dump(mode="json"),
