@@ -5,6 +5,7 @@ dependencies:
   - python=3.11
   - pip
   - pip:
+      - beautifulsoup4==4.15.0
       - defusedxml==0.7.1
       - filelock==4.7.0
       - h5py==3.16.0
@@ -36,6 +37,5 @@ dependencies:
       - torch-geometric==2.8.1
       - torchvision==0.29.1
       - transformers==5.27.1
-      - webencodings==0.6.1
       - xxhash==4.1.0
       - zarr==3.1.6

@@ -6,6 +6,7 @@ dependencies:
   - python=3.11
   - pip
   - pip:
+      - beautifulsoup4==4.15.0
       - defusedxml==0.7.1
       - filelock==4.7.0
       - imagecodecs==2026.3.6
@@ -22,4 +23,3 @@ dependencies:
       - simplejpeg==1.9.0
       - snakemake==9.27.2
       - tifffile==2026.3.3
-      - webencodings==0.6.1

@@ -111,6 +111,24 @@ def test_a_patients_label_does_not_go_to_their_normal_tcga_slide(tmp_path):
     assert list(labels(rows).values()) == ["mut", None, "wt"]
 
 
+@pytest.mark.parametrize("column", ["histologic_diagnosis", "histological_type"])
+@pytest.mark.parametrize("slides", [[], ["patient,filename\nTCGA-05-4244,a\nTCGA-06-0001,b\n"]])
+def test_a_tcga_biotab_table_has_three_header_lines(tmp_path, column, slides):
+    biotab = (
+        "bcr_patient_uuid\tbcr_patient_barcode\thistologic_diagnosis\tpatient_id\n"
+        "bcr_patient_uuid\tbcr_patient_barcode\thistological_type\tpatient_id\n"
+        "CDE_ID:\tCDE_ID:2003301\tCDE_ID:3081934\tCDE_ID:\n"
+        "34040B83\tTCGA-05-4244\tAcinar\t4244\n"
+        "03D09C05\tTCGA-06-0001\t[Discrepancy]\t0001\n"
+    )
+    files = ["a.svs", "b.svs"] if slides else ["TCGA-05-4244-01Z.x.svs", "TCGA-06-0001-01Z.z.svs"]
+
+    rows = init(tmp_path, files, biotab, *slides, label_column=column).values()
+
+    assert {r.patient_id: r.label for r in rows} == {"TCGA-05-4244": "Acinar", "TCGA-06-0001": None}
+    assert len(read_table(tmp_path / "study/config/unmatched.tsv")) == 1
+
+
 def test_what_does_not_match_is_listed_on_either_side(tmp_path):
     files = ["a.1.svs", "sub/B.ome.tif", "7.svs", "._a.1.svs", "notes.txt"]
 

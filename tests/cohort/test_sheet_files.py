@@ -2,6 +2,7 @@
 
 import datetime
 import tempfile
+import zipfile
 from pathlib import Path
 
 import openpyxl
@@ -44,6 +45,7 @@ SAVED_AS = {
     "unit": PLAIN.replace("0.25", "0.25 µm"),
     "byte-order mark": PLAIN.encode("utf-8-sig"),
     "Excel's Unicode text": PLAIN.replace(",", "\t").encode("utf-16"),
+    "Excel's CSV on Windows": PLAIN.replace("0.25", "0.25 µm").encode("cp1252"),
     "Windows lines": PLAIN.replace("\n", "\r\n"),
     "old Mac lines": PLAIN.replace("\n", "\r"),
     "spaces": PLAIN.replace(",", " ,\u00a0").replace("007", "007\u200b"),
@@ -60,7 +62,6 @@ SAVED_AS = {
     "short row": PLAIN.replace("None,", "None"),
     "trailing delimiters": PLAIN.replace("\n", ",\n"),
     "Windows path": PLAIN.replace("a.svs", ".\\a.svs"),
-    "Latin-1 in an unused column": b"by," + PLAIN.encode().replace(b"\n", b"\nM\xfcller,", 2),
     "notes of two lines": "notes," + PLAIN.replace("\n", '\n"one,\ntwo",', 2),
 }
 
@@ -71,7 +72,9 @@ def test_a_sheet_reads_the_same_however_it_was_saved(tmp_path, content):
 
 
 REFUSED = {
-    "Latin-1 in a label": (PLAIN.encode("latin-1"), "line 2: label .* not UTF-8"),
+    "Cyrillic code page": (PLAIN.replace("Tumör", "рак").encode("cp1251"), "2: label .* not UTF-8"),
+    "Mac Roman": (PLAIN.encode("mac-roman"), "line 2: label .* not UTF-8"),
+    "two encodings": (PLAIN.encode().replace(b"NA", b"M\xfcller"), "line 2: label .* not UTF-8"),
     "bare decimal comma": (PLAIN.replace("0.25", "1,25"), "line 2: 5 cells"),
     "comma that shifts a row": (PLAIN.replace("NA,", "Doe, J,").replace("None", "1"), "line 3: 5"),
     "open quote": (PLAIN.replace("007", '"007'), "line 2.*quote"),
@@ -128,6 +131,39 @@ def test_a_patient_merged_over_two_rows_has_both_slides(tmp_path):
 def test_a_cell_that_the_spreadsheet_spoilt_is_refused(tmp_path, value, message):
     with pytest.raises(HemilError, match=f"row 2: patient_id .*{message}"):
         read_sheets([workbook(tmp_path, [["path", "patient_id"], ["a.svs", value]])])
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "message"),
+    [
+        (b'ref="C1:D1"', b'ref="C1:XFD1048576"', "Unmerge or unlink C1:XFD1048576"),
+        (b'ref="A2"', b'ref="A2:ZZ999999"', "Unmerge or unlink A2:ZZ999999"),
+        (b"</sheetData>", b"<row><c><v>1</v></c></row>" * 500_000 + b"</sheetData>", "100,000"),
+        (b"</sheetData>", b"<row>" + b"<c />" * 3_000_000 + b"</row></sheetData>", "more cells"),
+    ],
+    ids=["merged", "linked", "rows", "cells"],
+)
+def test_a_vast_workbook_is_refused_unloaded(tmp_path, monkeypatch, old, new, message):
+    def change(sheet):
+        sheet.merge_cells("C1:D1")
+        sheet["A2"].hyperlink = "a.svs"
+
+    with (
+        zipfile.ZipFile(workbook(tmp_path, [["path"], ["a.svs"]], change)) as small,
+        zipfile.ZipFile(tmp_path / "vast.xlsx", "w") as vast,
+    ):
+        for name in small.namelist():
+            vast.writestr(name, small.read(name).replace(old, new))
+    monkeypatch.setattr(openpyxl, "load_workbook", None)
+
+    with pytest.raises(HemilError, match=f"too large.*{message}"):
+        read_sheets([tmp_path / "vast.xlsx"])
+
+
+@pytest.mark.parametrize("row", ["a.svs\n", "a-slide-with-a-long-name.svs\n"])
+def test_millions_of_rows_are_refused_before_the_last_is_read(tmp_path, row):
+    with pytest.raises(HemilError, match=r"too large.*100,000"):
+        read(tmp_path, "path\n" + row * 3_000_000 + '"' + "x" * 200_000)
 
 
 def test_two_worksheets_of_slides_are_refused_unless_one_is_hidden(tmp_path):

@@ -5,22 +5,28 @@ import io
 import re
 import unicodedata
 import warnings
+import zipfile
 from collections import Counter
 from dataclasses import dataclass, field
-from itertools import islice
 from pathlib import Path
 from typing import Any
 
-import webencodings
-
+from hemil.cohort import limits
 from hemil.errors import HemilError
 from hemil.store.files import unquote_cell
+from hemil.text import decode
 
 # In order of preference: commas turn up inside cells more often than the others do.
 DELIMITERS = "\t;,|"
 _INVISIBLE = re.compile("[\u00ad\u200b\u200e\u200f\u202a-\u202e\u2060\ufeff]")
 _CONTROL = re.compile("[\x00-\x08\x0e-\x1f]")
 _EXCEL_ERROR = re.compile(r"#(?:N/A|REF!|VALUE!|NAME\?|DIV/0!|NUM!|NULL!|SPILL!)")
+# What other encodings look like when read as Windows-1252.
+_GARBLED = re.compile(
+    "[\u00c2-\u00c5][^\x00-\x7f\u00c0-\u00ff]"  # UTF-8, in a file that mixes the two
+    "|[^\x00-\x7f]{3}"  # Another alphabet
+    "|[\x80-\x9f\u0160-\u02dc\u2020\u2021\u2030]"  # The accents of Mac Roman
+)
 _SAVE_AS = "Save it as xlsx or as 'CSV UTF-8'."
 
 
@@ -48,22 +54,24 @@ def read_pages(path: Path) -> list[Page]:
     if path.suffix.lower() in (".xls", ".xlsb", ".ods", ".numbers", ".gz", ".zip", ".parquet"):
         raise HemilError(f"{path}: hemil reads TSV, CSV and xlsx, not {path.suffix}. {_SAVE_AS}")
     try:
-        data = path.read_bytes()
+        with path.open("rb") as file:
+            data = file.read(limits.MAX_BYTES + 1)
     except (FileNotFoundError, IsADirectoryError, NotADirectoryError, PermissionError) as error:
         raise HemilError(f"{path} cannot be read: {error.strerror}. Check its path.") from None
+    if len(data) > limits.MAX_BYTES:
+        raise limits.too_many_bytes(path, limits.MAX_BYTES)
     if path.suffix.lower() in (".xlsx", ".xlsm"):
         return _read_workbook(data, path)
-    # Bytes that are not UTF-8 are marked, and refused only where a used column holds them.
-    text, _ = webencodings.decode(data, "utf-8", errors="replace")
+    text, is_unicode = decode(data)
     if "\0" in text.rstrip("\0"):
         raise HemilError(f"{path} is not UTF-8 text. {_SAVE_AS}")
-    return [_read_text(text.rstrip("\0\x1a"), path)]
+    return [_read_text(text.rstrip("\0\x1a"), path, is_unicode)]
 
 
-def _line(number: int, raw: list[str], faults: dict[int, str]) -> Line:
+def _line(number: int, raw: list[str], faults: dict[int, str], is_unicode: bool = True) -> Line:
     cells = [unquote_cell(unicodedata.normalize("NFC", _INVISIBLE.sub("", c)).strip()) for c in raw]
     for index, cell in enumerate(cells):
-        if "\ufffd" in cell:
+        if "\ufffd" in cell or (not is_unicode and _GARBLED.search(cell)):
             faults[index] = f"is not UTF-8 text. {_SAVE_AS}"
         elif _CONTROL.search(cell):
             faults[index] = "holds a control character. Type it again."
@@ -74,7 +82,11 @@ def _line(number: int, raw: list[str], faults: dict[int, str]) -> Line:
 
 def _delimiter(text: str) -> str:
     """Return the delimiter that splits most of the first lines, and splits them most alike."""
-    head = [line for line in islice(io.StringIO(text, newline=None), 200) if line.strip()]
+    head = [
+        line
+        for line in io.StringIO(text[:1_000_000], newline=None).readlines()[:200]
+        if line.strip()
+    ]
     head = [line for line in head if not line.startswith("#")] or head
 
     def evidence(delimiter: str) -> tuple[int, int]:
@@ -84,8 +96,8 @@ def _delimiter(text: str) -> str:
     return max(DELIMITERS, key=evidence)
 
 
-def _read_text(text: str, path: Path) -> Page:
-    lines, number = [], 1
+def _read_text(text: str, path: Path, is_unicode: bool) -> Page:
+    rows, number, n_cells = {}, 1, 0
     try:
         delimiter = _delimiter(text)
         source = io.StringIO(text, newline=None)
@@ -98,12 +110,19 @@ def _read_text(text: str, path: Path) -> Page:
                 if "\n" in cell
             ):
                 raise csv.Error("a cell runs on over the next rows")
-            lines.append(_line(number, cells, {}))
+            if any(cells):
+                rows[number] = cells
+                n_cells += len(cells)
             number = reader.line_num + 1
+            if len(rows) > limits.MAX_LINES or number > 2 * limits.MAX_BLANK_LINES:
+                raise limits.too_many_rows(path)
+            if n_cells > limits.MAX_CELLS:
+                raise limits.too_many_cells(path)
     except csv.Error as error:
         raise HemilError(
             f'{path}, line {number}: {error}. Look for a quote (") that is not closed.'
         ) from None
+    lines = (_line(number, cells, {}, is_unicode) for number, cells in rows.items())
     return Page([line for line in lines if any(line.cells)], delimiter=delimiter)
 
 
@@ -112,9 +131,11 @@ def _read_workbook(data: bytes, path: Path) -> list[Page]:
 
     def load(*, values: bool) -> Any:
         try:
+            if not values:
+                limits.check_workbook(zipfile.ZipFile(io.BytesIO(data)), path)
             with warnings.catch_warnings(action="ignore"):  # About styles, which we do not use.
                 return openpyxl.load_workbook(io.BytesIO(data), data_only=values)
-        except MemoryError:
+        except (MemoryError, HemilError):
             raise
         except Exception as error:  # openpyxl passes on whatever zipfile and its XML parser raise.
             raise HemilError(
@@ -130,15 +151,16 @@ def _read_workbook(data: bytes, path: Path) -> list[Page]:
         if cell.data_type == "f"
     }
     if formulas:
+        del book
         book = load(values=True)
     return [
-        Page(_read_worksheet(sheet, formulas), sheet.title)
+        Page(_read_worksheet(sheet, formulas, path), sheet.title)
         for sheet in book.worksheets
         if sheet.sheet_state == "visible"
     ]
 
 
-def _read_worksheet(sheet: Any, formulas: set[tuple[str, int, int]]) -> list[Line]:
+def _read_worksheet(sheet: Any, formulas: set[tuple[str, int, int]], path: Path) -> list[Line]:
     cells = dict(sheet._cells)
     # A patient or label merged down over several slides belongs to each of them.
     for merged in sheet.merged_cells.ranges:
@@ -151,6 +173,8 @@ def _read_worksheet(sheet: Any, formulas: set[tuple[str, int, int]]) -> list[Lin
         elif cell.data_type == "n" and (sheet.title, row, column) in formulas:
             fault = "is a formula that was never calculated. Open the workbook and save it."
             rows.setdefault(row, {})[column - 1] = "=", fault
+    if sum(map(max, rows.values())) > limits.MAX_CELLS:
+        raise limits.too_many_cells(path)
     lines = (
         _line(
             number,

@@ -16,6 +16,7 @@ _POSITIVE = {
     *("case", "mut", "mutant", "mutated", "mutation", "amplified", "high", "msi", "msih"),
     *("dmmr", "deficient", "hrd", "loss", "recurrence", "relapse", "responder", "dead"),
 }
+_YAML_WORDS = {"True": ("yes", "on"), "False": ("no", "off")}
 _NEGATIONS = {"no", "non", "not", "without"}
 
 
@@ -40,6 +41,7 @@ def choose_positive(classes: list[str], wanted: str | None) -> str | None:
     if wanted is None:
         first, last = keys
         return classes[0] if _leaning(first, last) > _leaning(last, first) else classes[1]
+    wanted = next((key for key in keys if key in _YAML_WORDS.get(wanted, ())), wanted)
     if value_key(wanted) not in keys:
         raise HemilError(
             f"`evaluation.positive` is '{wanted}', but the classes are {quoted(classes)}. "

@@ -8,13 +8,13 @@ from pathlib import Path
 from typing import TypeVar
 
 from hemil.cohort.columns import COLUMNS, find_columns
+from hemil.cohort.limits import MAX_ROWS
 from hemil.cohort.rows import RowReader
 from hemil.cohort.study import SlideRow
 from hemil.cohort.tables import read_sheet_table
 from hemil.cohort.words import name_key, refuse, value_key
 from hemil.errors import HemilError
 
-MAX_ROWS = 100_000
 _SPELLING_KEYS = {
     "label": value_key,
     "patient_id": value_key,

@@ -1,7 +1,7 @@
 """A table's header and rows, found among the titles and comments that people put around them."""
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
@@ -19,13 +19,19 @@ class Table:
     is_workbook: bool
     max_cells: float
     """A row with more cells, even empty ones, has had a cell cut in two by its delimiter."""
+    aliases: Sequence[str] = ()
+    """Second names of the columns."""
 
     def place(self, line: Line) -> str:
         return f"{self.path}, {'row' if self.is_workbook else 'line'} {line.number}"
 
     def find(self, name: str) -> int | None:
         """Return the index of the column with this name, however it is cased or spaced."""
-        found = [i for i, other in enumerate(self.columns) if column_key(other) == column_key(name)]
+        found, aliased = (
+            [i for i, other in enumerate(names) if column_key(other) == column_key(name)]
+            for names in (self.columns, self.aliases)
+        )
+        found = found or aliased
         if len(found) > 1:
             numbers = " and ".join(str(index + 1) for index in found)
             raise HemilError(f"{self.path}: columns {numbers} are each '{name}'. Keep one of them.")
@@ -77,6 +83,12 @@ def table_under(path: Path, page: Page, columns: list[str], lines: list[Line]) -
     n_header_cells = len(columns)
     while columns and not columns[-1]:
         columns = columns[:-1]
+    aliases: list[str] = []
+    # TCGA's biotab files follow the header with a row of other names and a row of dictionary ids.
+    for index, line in enumerate(lines[:2]):
+        if all(cell.startswith("CDE_ID:") for cell in line.cells if cell):
+            aliases, lines = lines[0].cells[: len(columns) * index], lines[index + 1 :]
+            break
     rows = [
         line
         for line in lines
@@ -86,7 +98,7 @@ def table_under(path: Path, page: Page, columns: list[str], lines: list[Line]) -
     # A stray tab at the end of a line is a slip of the hand; a stray comma is seldom one.
     if rows and page.delimiter not in (None, "\t"):
         max_cells = max(n_header_cells, min(len(line.cells) for line in rows))
-    return Table(path, columns, rows, page.worksheet is not None, max_cells)
+    return Table(path, columns, rows, page.worksheet is not None, max_cells, aliases)
 
 
 def find_table(

@@ -8,7 +8,7 @@ from hemil.errors import HemilError
 
 _MISSING = re.compile(
     r"#?n[./]?a\.?|nan|<na>|null|\\n|missing|unknown|'?-{2,3}|[.?\u2013\u2014]"
-    r"|\[?not (?:available|applicable|evaluated|reported)\]?|\[unknown\]",
+    r"|\[?not (?:available|applicable|evaluated|reported)\]?|\[(?:unknown|discrepancy)\]",
     re.IGNORECASE,
 )
 

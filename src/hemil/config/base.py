@@ -40,6 +40,9 @@ class Settings(BaseModel):
             ]
             if problems:
                 raise ValueError(" ".join(problems))
+            # YAML gives null for a block whose lines are all commented out.
+            blocks = (k for k in data if isinstance(cls.model_fields[k].default, Settings))
+            return data | {key: {} for key in blocks if data[key] is None}
         return data
 
 

@@ -1,13 +1,51 @@
 """Reading a config file."""
 
 from pathlib import Path
+from typing import Any
 
 import yaml
 
 from hemil.config.study import Config, parse_config
 from hemil.errors import HemilError
+from hemil.text import decode
 
 CONFIG_PATH = Path("config/config.yaml")
+MAX_BYTES = 200_000
+MAX_DEPTH = 12
+VALUE_CHARACTERS = 10  # What even an empty value counts for.
+
+
+def _refuse_excess(text: str, path: Path) -> None:
+    """Measure the config with its aliases written out. The parser's events need no recursion."""
+    sizes: dict[str | None, int] = {}
+    opened: list[tuple[str | None, int]] = []
+    size = 0
+    for event in yaml.parse(text, yaml.SafeLoader):
+        place = f"{path}, line {event.start_mark.line + 1}"
+        if isinstance(event, yaml.AliasEvent):
+            if any(anchor == event.anchor for anchor, _ in opened):
+                raise HemilError(f"{place}: the alias *{event.anchor} refers to itself. Remove it.")
+            size += sizes.get(event.anchor, 0)
+        elif isinstance(event, yaml.ScalarEvent):
+            sizes[event.anchor] = len(event.value) + VALUE_CHARACTERS
+            size += sizes[event.anchor]
+        elif isinstance(event, yaml.CollectionStartEvent):
+            opened.append((event.anchor, size))
+            size += VALUE_CHARACTERS
+        elif isinstance(event, yaml.CollectionEndEvent):
+            anchor, start = opened.pop()
+            sizes[anchor] = size - start
+        if len(opened) > MAX_DEPTH:
+            raise HemilError(f"{place}: settings nest deeper than the limit of {MAX_DEPTH}.")
+        if size > MAX_BYTES:
+            raise _too_large(path)
+
+
+def _too_large(path: Path) -> HemilError:
+    return HemilError(
+        f"{path} is too large: with its aliases written out, the limit is {MAX_BYTES // 1000} kB. "
+        "A config holds settings alone; slides go in a sheet."
+    )
 
 
 def _refuse_repeated_keys(node: yaml.Node | None, path: Path) -> None:
@@ -29,21 +67,30 @@ def _refuse_repeated_keys(node: yaml.Node | None, path: Path) -> None:
 def read_yaml(path: Path) -> object:
     """Parse a YAML file, refusing a repeated key: YAML itself lets the last one win, silently."""
     try:
-        content = path.read_bytes()
+        if path.stat().st_size > MAX_BYTES:
+            raise _too_large(path)
+        content, _ = decode(path.read_bytes())
+        _refuse_excess(content, path)
         _refuse_repeated_keys(yaml.compose(content, yaml.SafeLoader), path)
         return yaml.safe_load(content)
     except FileNotFoundError:
         raise HemilError(
             f"There is no {path.absolute()}. Go to the study's folder, or make one: `hemil init`."
         ) from None
-    except yaml.YAMLError as error:
+    except OSError as error:
+        raise HemilError(f"{path} cannot be read: {error.strerror}.") from None
+    except (yaml.YAMLError, ValueError) as error:  # The latter for a date such as 2024-13-01.
         raise HemilError(
-            f"{path} is not valid YAML. Save it as UTF-8, indented with spaces.\n{error}"
+            f"{path} is not valid YAML. Indent with spaces, and check the quotes.\n{error}"
         ) from None
 
 
-def load_config(path: Path = CONFIG_PATH) -> Config:
+def read_config(path: Path) -> dict[str, Any]:
     values = read_yaml(path)
     if not isinstance(values, dict):
         raise HemilError(f"{path} must hold `key: value` lines, such as `samples: [samples.tsv]`.")
-    return parse_config(values, str(path))
+    return values
+
+
+def load_config(path: Path = CONFIG_PATH) -> Config:
+    return parse_config(read_config(path), str(path))

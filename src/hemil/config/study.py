@@ -36,6 +36,12 @@ class EvaluationSettings(Settings):
     bootstrap: int = Field(2000, ge=100)
     """Resamples of the patients behind each interval."""
 
+    @field_validator("positive", mode="before")
+    @classmethod
+    def _a_class_is_text(cls, value: Any) -> Any:
+        """YAML reads an unquoted `yes` as true."""
+        return str(value) if isinstance(value, bool) else value
+
 
 class PaperSettings(Settings):
     """Writes the paper's tables and figures into `results/paper/`."""

@@ -108,6 +108,9 @@ def _header_is_a_row(table: Table) -> bool:
 
 def _name_usual_columns(source: Source) -> None:
     table = source.table
+    # TCGA's own `patient_id` is the last part of the barcode alone.
+    if (index := table.find("bcr_patient_barcode")) is not None:
+        source.roles.setdefault("patient", index)
     for role, keys in _USUAL_NAMES.items():
         for key in keys if role not in source.roles else ():
             if (index := table.find(key)) is not None and index != source.roles.get("label"):
