@@ -50,6 +50,12 @@ def test_the_folder_holds_all_that_prediction_needs_and_names_no_slide(study, mo
     np.testing.assert_array_equal(loaded.predict(bag).evidence, model.predict(bag).evidence)
 
 
+def test_a_model_that_names_no_mask_version_keeps_the_first(study, model, tmp_path):
+    path = shutil.copytree(study[2], tmp_path / "old") / "model.json"
+    write_json(path, read_json(path) | {"mask": {"method": "tissue", "min_tissue": 0.25}})
+    assert (mil.load_model(path.parent).mask.version, model.mask.version) == (1, 2)
+
+
 def test_out_of_fold_rows_are_what_each_folds_saved_network_says(study, model):
     slides, folds, folder = study
     threshold = read_json(folder / "model.json")["threshold"]

@@ -152,7 +152,7 @@ def load_model(folder: str | Path) -> Model:
             feature_source=saved["feature_source"],
             settings=settings,
             tiles=TileSettings.model_validate(saved["tiles"]),
-            mask=MaskSettings.model_validate(saved["mask"]),
+            mask=MaskSettings.from_stored(saved["mask"]),
             colour_rule=saved["colour_rule"],
             encoder_name=saved["encoder_name"],
             encoder_folder=folder / "encoder" if saved["has_encoder"] else None,
