@@ -51,13 +51,13 @@ def test_a_sound_study_has_nothing_to_say(tmp_path):
 @pytest.mark.parametrize(
     ("extra", "message"),
     [
-        (patients({"NA": 6}), "'NA' (6 slides) is a class"),
+        (patients({"NA": 6}), "'NA' as a label counts as empty"),
         (patients({"tumor": 6, "tumour": 6}), "'tumor' and 'tumour' are two classes"),
         ([{"slide_id": "x", "label": "a"}], "1 of 121 slides have no `patient_id`"),
         ([{"slide_id": "x", "patient_id": "a0", "label": "b"}], "differ in label for 1 patient"),
         ([{"slide_id": name, "patient_id": "NA"} for name in "xy"], "count as one patient"),
         ([{"slide_id": "x", "patient_id": "a-007"}], "'a-007 / a7'"),
-        ([{"slide_id": "x", "Hospital": "Leeds"}], "name it `site`"),
+        ([{"slide_id": "x", "Hospital": "Leeds"}], "'Hospital' gives the sites"),
         ([{"slide_id": "x", "group": "test"}], "name it `split`"),
         (patients({"a": 3}, "x", cohort="ext", split="test"), "no AUC"),
     ],
@@ -71,6 +71,11 @@ def test_what_could_mislead_is_pointed_out(tmp_path, extra, message):
 )
 def test_numbered_classes_are_not_taken_for_misspellings(tmp_path, names):
     assert study_of(tmp_path, patients(dict.fromkeys(names, 50))).warnings == []
+
+
+def test_a_word_for_no_value_is_a_class_only_as_one_side_of_the_question(tmp_path):
+    assert study_of(tmp_path, patients({"a": 9, "b": 9, "NA": 9, "nan": 1})).classes == ["a", "b"]
+    assert study_of(tmp_path, patients({"a": 9, "NA": 9})).classes == ["NA", "a"]
 
 
 def one_class_sites(n_sites):

@@ -55,6 +55,7 @@ def test_the_headline_is_the_first_model_and_says_so(three_models):
     assert f"AUC {auc_of(three_models, 'gat', 'test'):.3f} 95% interval" in answer
     assert "imported + gat , which leads because it is the first of 3 in the config" in answer
     assert "max" not in answer
+    assert "A slide is called tumor from a probability of 0.500" in answer
 
 
 def test_models_are_ranked_and_compared_out_of_fold(three_models):
@@ -183,6 +184,23 @@ def test_methods_follow_the_settings(tmp_path):
         "two graph layers, linking each tile to itself alone; mean gates; sum pooling",
         "learning rate 0.0002",
         "150 Bayesian",
+    ):
+        assert phrase in text
+
+
+def test_methods_count_as_the_tables_do_and_claim_no_graph_that_was_not_there(tmp_path):
+    rows = rows_of(30, n_test=6)
+    rows[0]["label"] = ""
+    for row in rows[1:5]:
+        row["split"] = "val"
+
+    text = methods(Findings(*make_study(tmp_path, rows, excluded=["s010"])))
+
+    for phrase in (
+        "28 slides of 28 patients with hemil, after excluding 1",
+        "6 patients formed the test split, and training used 18 patients, with 4 more",
+        "linking each tile to itself alone, as the training slides had no tile positions",
+        "at the epoch that the other half would have chosen",
     ):
         assert phrase in text
 

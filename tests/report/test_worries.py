@@ -81,6 +81,37 @@ def test_a_weak_design_is_said_once(tmp_path, rows, title):
     assert [worry.title for worry in find_worries(Findings(*placed(made)))] == [title]
 
 
+def grave_titles(made):
+    return [title for title, worry in worries_of(made).items() if worry.grave]
+
+
+def test_a_lucky_test_does_not_hide_folds_at_chance(tmp_path):
+    made = make_study(tmp_path, rows_of(150), skill=lambda _, split: 3 * (split == "test"))
+
+    assert grave_titles(made) == ["No better than chance on its own folds"]
+
+
+def test_missing_patients_and_exclusions_from_one_class_are_grave(tmp_path):
+    rows = [row | {"patient_id": ""} for row in rows_of(150)]
+    lopsided = make_study(tmp_path / "a", rows, excluded=["s001", "s003", "s005", "s007", "s002"])
+    even = make_study(tmp_path / "b", rows_of(150), excluded=[f"s00{n}" for n in range(7)])
+
+    assert grave_titles(lopsided) == [
+        "Patients are not given",
+        "5 slides excluded, above all from tumor",
+    ]
+    assert grave_titles(even) == []
+
+
+def test_patients_who_may_be_one_narrow_no_interval(tmp_path):
+    def width(spell):
+        rows = [r | {"patient_id": spell(n)} for n, r in enumerate(rows_of(120, n_test=60))]
+        findings = Findings(*make_study(tmp_path / spell(0), rows, skill=lambda *_: 1))
+        return (auc := findings.auc(findings.headline)).high - auc.low
+
+    assert width(lambda n: f"p{n // 12}{'-' * (n % 12)}") == width(lambda n: f"p{n // 12}x")
+
+
 def test_patients_are_counted_and_not_their_slides(tmp_path):
     rows = rows_of(160, n_test=80)
     rows = [row | {"patient_id": f"{number // 8}{row['label']}"} for number, row in enumerate(rows)]

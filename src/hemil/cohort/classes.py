@@ -1,8 +1,10 @@
-"""Which of two classes is the positive one."""
+"""Which labels are classes, and which of two is the positive one."""
 
 import re
+from dataclasses import replace
 
-from hemil.cohort.words import quoted, value_key
+from hemil.cohort.study import SlideRow
+from hemil.cohort.words import counted, looks_missing, quoted, value_key
 from hemil.errors import HemilError
 
 _NEGATIVE = {
@@ -18,6 +20,20 @@ _POSITIVE = {
 }
 _YAML_WORDS = {"True": ("yes", "on"), "False": ("no", "off")}
 _NEGATIONS = {"no", "non", "not", "without"}
+
+
+def drop_unknown_labels(rows: list[SlideRow]) -> tuple[list[SlideRow], list[str]]:
+    """Empty labels such as `NA`, unless they are one side of the question; also return a note."""
+    labels = {row.label for row in rows if row.label}
+    unknown = set(filter(looks_missing, labels))
+    if not unknown or len(labels - unknown) < 2:
+        return rows, []
+    note = (
+        f"{quoted(sorted(unknown))} as a label counts as empty, which leaves "
+        f"{counted(sum(row.label in unknown for row in rows), 'slide')} unlabelled. "
+        "If it is a class, give it another name."
+    )
+    return [replace(row, label=None) if row.label in unknown else row for row in rows], [note]
 
 
 def _leaning(name: str, other: str) -> int:

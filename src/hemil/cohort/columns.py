@@ -50,13 +50,13 @@ def find_columns(table: Table, label: str) -> tuple[dict[str, int], list[str]]:
     }
     notes = []
 
-    if "patient_id" not in found:
-        # Keeping slides together is never unsafe, so the usual other names are taken.
-        for key in PATIENT_NAMES:
-            if key in others and (index := table.find(key)) is not None:
-                found["patient_id"] = others.pop(key)
-                notes.append(f"{table.path}: column '{table.columns[index]}' gives the patients.")
-                break
+    # Keeping slides together, or testing sites, is never unsafe, so the usual other names count.
+    for name, keys in (("patient_id", PATIENT_NAMES), ("site", SITE_NAMES)):
+        for key in keys:
+            if name not in found and key in others and (index := table.find(key)) is not None:
+                found[name] = others.pop(key)
+                what = f"{name.removesuffix('_id')}s"
+                notes.append(f"{table.path}: column '{table.columns[index]}' gives the {what}.")
     if "split" not in found:
         for key, index in list(others.items()):
             if holds_splits(table, index):
@@ -76,8 +76,6 @@ def find_columns(table: Table, label: str) -> tuple[dict[str, int], list[str]]:
                     f"Name it `{name}`; or, if it is something else, add an empty `{name}` column."
                 )
             notes.append(_ignored(table, others[key], wanted))
-    if "site" not in found:
-        notes += [_ignored(table, others[key], "site") for key in SITE_NAMES[2:] if key in others]
     if "fold" in others:
         notes.append(f"{table.path}: column 'fold' is ignored; hemil draws its own folds.")
     if "label" not in found:

@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from pathlib import Path
 
-from hemil.cohort.classes import choose_positive
+from hemil.cohort.classes import choose_positive, drop_unknown_labels
 from hemil.cohort.copies import join_patients
 from hemil.cohort.draws import read_draws
 from hemil.cohort.review import find_obstacles, find_warnings
@@ -25,6 +25,7 @@ def load_study(
     if not config.samples:
         raise HemilError("The config names no sheet. Add `samples: [config/samples.tsv]`.")
     rows, notes = read_sheets_with_notes(config.samples, config.label)
+    rows, emptied = drop_unknown_labels(rows)
     draws = read_draws(_record_path(results), config.evaluation)
     rows, joins = join_patients(look(rows), draws)
     splitter = Splitter(draws)
@@ -36,7 +37,7 @@ def load_study(
         classes=classes,
         positive=choose_positive(classes, config.evaluation.positive),
         n_folds=n_folds or config.evaluation.folds,
-        warnings=[*joins, *find_warnings(slides, classes), *splitter.notes, *notes],
+        warnings=[*joins, *find_warnings(slides, classes), *splitter.notes, *emptied, *notes],
         obstacles=obstacles,
         assignments=draws.record() if classes else None,
     )

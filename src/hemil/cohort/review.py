@@ -136,8 +136,8 @@ def _tests(slides: list[SlideRow], classes: list[str]) -> list[str]:
     tests = group_rows(slides, lambda slide: slide.cohort if slide.split == "test" else None)
     if not tests:
         return [
-            "There are no test patients. Out-of-fold metrics are a little optimistic, since "
-            "epochs and the threshold are chosen on the same patients."
+            "There are no test patients. Calibration and threshold are fitted on the out-of-fold "
+            "scores that they are judged on, so confirm the figures on new patients."
         ]
     warnings = []
     for cohort, rows in sorted(tests.items()):

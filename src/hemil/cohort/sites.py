@@ -59,6 +59,8 @@ def hold_out_sources(study: Study, settings: EvaluationSettings) -> Study:
     for source in get_args(Source):
         if (warning := _confounding(training, source)) is None:
             continue
+        if not warnings:
+            study = replace(study, held_out=source)
         if source == settings.group_by:
             advice = GUARDED
         elif not (fold_of := _hold_out(training, source, settings)):

@@ -61,10 +61,15 @@ class Study:
     n_site_folds: int = 0
     """Not zero where site or scanner predicts the label, so that those are also held out."""
     held_out: Source = "site"
-    """What those folds hold out."""
+    """What predicts the label, if anything does, and what those folds hold out."""
     warnings: list[str] = field(default_factory=list)
     """What the reader of the results should know."""
     obstacles: list[str] = field(default_factory=list)
     """Why no classifier can be trained. Tiling and embedding need no labels, and go on."""
     assignments: dict[str, Any] | None = field(default=None, repr=False, compare=False)
     """What `save_splits` remembers, patients who have left the sheets included."""
+
+    @property
+    def breakdown(self) -> Source:
+        """What results are broken down by: scanners stand in for sites where they matter."""
+        return "site" if any(slide.site for slide in self.slides) else self.held_out

@@ -2,7 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Literal, NamedTuple
 
 import numpy as np
@@ -40,7 +40,8 @@ class Predictions:
     def __init__(self, study: Study, results: Results) -> None:
         self.classes = study.classes
         self.positive = None if study.positive is None else study.classes.index(study.positive)
-        self._sites = {slide.slide_id: slide.site for slide in study.slides}
+        self._sites = {s.slide_id: getattr(s, study.breakdown) for s in study.slides}
+        self._joined = {s.patient_id: s.group for s in study.slides if s.group}
         self._rows = self._read(results, "predictions") + self._read(results, "site_predictions")
         self._fold_rows = self._read(results, "fold_predictions")
         self._models = list(dict.fromkeys(map(_model, self._rows)))
@@ -86,9 +87,15 @@ class Predictions:
             slides = Cases.from_rows(rows[key], self.classes)
             folds = [Cases.from_rows(by_fold[fold], self.classes) for fold in sorted(by_fold)]
             group = Group(*key, "slide", slides, folds)
-            yield group
+            yield self._clustered(group)
             mixed = any(row["cohort"] in self._mixed_cohorts for row in rows[key])
-            yield self._by_patient(group, any_slide=mixed and self.positive is not None)
+            any_slide = mixed and self.positive is not None
+            yield self._clustered(self._by_patient(group, any_slide))
+
+    def _clustered(self, group: Group) -> Group:
+        """Resample patients who may be one person as one, so that copies narrow no interval."""
+        ids = np.array([self._joined.get(name, name) for name in group.cases.patient_ids], str)
+        return replace(group, cases=replace(group.cases, patient_ids=ids))
 
     def _splits_to_pool(self) -> set[str]:
         """Return the splits with a cohort of one class, as when each class has its own sheet."""

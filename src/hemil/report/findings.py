@@ -72,17 +72,21 @@ class Findings:
 
     def __init__(self, study: Study, config: Config, results: Results) -> None:
         self.study, self.config, self.results = study, config, results
-        self.models = model_names(config)
+        verdicts = read_verdicts(results.root / "predictions.tsv", study)
+        self.models = [m for m in model_names(config) if m in verdicts] or model_names(config)
         self.lead = self.models[0]
+        self.verdicts = verdicts.get(self.lead, [])
+        predicted = {verdict.slide_id for verdict in self.verdicts}
         self.excluded = {
             row["slide_id"]: row["reason"]
             for row in self.table("slides.tsv")
-            if row["status"] == "excluded"
+            if row["status"] == "excluded" and row["slide_id"] not in predicted
         }
+        """The slides that the lead model lacks. Another encoder may have lost others."""
         self.used = [slide for slide in study.slides if slide.slide_id not in self.excluded]
         self.cohorts = sorted({slide.cohort for slide in study.slides})
-        self.verdicts = self._lead_verdicts("predictions.tsv")
-        self._site_verdicts = self._lead_verdicts("site_predictions.tsv")
+        held_out = read_verdicts(results.root / "site_predictions.tsv", study)
+        self._site_verdicts = held_out.get(self.lead, [])
         metrics = self.table("metrics.tsv")
         self._metrics = _index(metrics, "cohort")
         self.site_metrics = _index(self.table("site_metrics.tsv"), "site")
@@ -96,9 +100,6 @@ class Findings:
     def table(self, name: str) -> list[Row]:
         path = self.results.root / name
         return read_table(path) if path.exists() else []
-
-    def _lead_verdicts(self, name: str) -> list[Verdict]:
-        return read_verdicts(self.results.root / name, self.study).get(self.lead, [])
 
     def metrics(
         self, scope: Scope, level: str = "slide", model: ModelName | None = None
@@ -156,7 +157,8 @@ class Findings:
 
     def split_name(self, split: str) -> str:
         validation = "Cross-validation" if self.study.n_folds > 1 else "Validation"
-        return {"test": "Test", "val": validation, "val-sites": "Sites held out"}[split]
+        held_out = f"{self.study.held_out.title()}s held out"
+        return {"test": "Test", "val": validation, "val-sites": held_out}[split]
 
     def name(self, scope: Scope) -> str:
         split = self.split_name(scope.split)
@@ -186,6 +188,21 @@ class Findings:
     def saved_model(self) -> dict[str, Any]:
         """The lead model's own record of how it was made."""
         return read_json(self.results.model(*self.lead) / "model.json")
+
+    @property
+    def call(self) -> str:
+        """Say how the lead model's probabilities become a predicted class."""
+        model = self.saved_model
+        if model["threshold"] is not None:
+            threshold = decimals(model["threshold"])
+            return f"A slide is called {model['positive']} from a probability of {threshold}."
+        if len(set(model["shares"])) == 1:
+            return "A slide is called its likeliest class."
+        return "A slide is called the class that most exceeds its mean validation probability."
+
+    @property
+    def knows_patients(self) -> bool:
+        return all(slide.patient_is_known for slide in self.used if slide.label is not None)
 
 
 def n_patients(slides: Iterable[SlideRow | Verdict]) -> int:

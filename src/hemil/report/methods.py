@@ -70,18 +70,23 @@ def settings_text(findings: Findings) -> str:
 
 
 def _slides(findings: Findings) -> str:
-    used, n_excluded = findings.used, len(findings.excluded)
+    labelled = [slide for slide in findings.used if slide.label is not None]
+    n_excluded, n_unlabelled = len(findings.excluded), len(findings.used) - len(labelled)
     excluded = f", after excluding {n_excluded:,} that could not be used" if n_excluded else ""
     return (
-        f"We analysed {counted(len(used), 'slide')} of {counted(n_patients(used), 'patient')} "
-        f"with hemil{excluded}."
+        f"We analysed {counted(len(labelled), 'slide')} of "
+        f"{counted(n_patients(labelled), 'patient')} with hemil{excluded}."
+        + f" Another {counted(n_unlabelled, 'slide')} had no label." * bool(n_unlabelled)
+        + " A slide with no patient id counted as its own patient." * (not findings.knows_patients)
     )
 
 
 def _splits(findings: Findings) -> str:
     study, settings = findings.study, findings.config.evaluation
-    n_training = n_patients(slide for slide in findings.used if slide.is_training)
-    n_test = n_patients(findings.pooled("test"))
+    n_training, n_val, n_test = (
+        n_patients(slide for slide in findings.used if slide.split == split)
+        for split in ("train", "val", "test")
+    )
     test = (
         f"{counted(n_test, 'patient')} formed the test split"
         if n_test
@@ -90,7 +95,7 @@ def _splits(findings: Findings) -> str:
     validation = (
         f"in {study.n_folds} stratified folds"
         if study.n_folds > 1
-        else "of whom the sheet set some aside for validation"
+        else f"with {n_val:,} more for validation"
     )
     return (
         f"Keeping each {settings.group_by}'s slides together, {test}, and training used "
@@ -150,15 +155,22 @@ def _encoder(findings: Findings, encoder: EncoderSettings) -> str:
     )
 
 
+def _links(findings: Findings, settings: AggregatorSettings) -> str:
+    if settings.graph != "self" and not findings.saved_model["linked"]:
+        return f"{GRAPHS['self']}, as the training slides had no tile positions"
+    links = GRAPHS[settings.graph]
+    if settings.graph != "self" and (number := findings.n_unplaced(findings.lead.encoder)):
+        links += f", except in {counted(number, 'slide')} with no tile positions"
+    return links
+
+
 def _aggregator(findings: Findings, settings: AggregatorSettings) -> str:
     what = AGGREGATORS.get(settings.kind, f"the class {settings.kind}")
     details = [f"{key} {value}" for key, value in settings.options.items()]
     if settings.kind == "gnn":
-        details = [f"{settings.conv} layers, {GRAPHS[settings.graph]}", *details]
+        details = [f"{settings.conv} layers, {_links(findings, settings)}", *details]
     if settings.kind == "gat":
-        links = GRAPHS[settings.graph]
-        if number := findings.n_unplaced(findings.lead.encoder):
-            links += f", except in {counted(number, 'slide')} with no tile positions"
+        links = _links(findings, settings)
         printed = settings.options.get("printed", settings.recipe == "paper")
         layers = "two graph layers" if printed else "two residual graph layers"
         details = [
@@ -181,29 +193,25 @@ def _training(settings: AggregatorSettings) -> str:
     balance = ", drawing classes equally often" if settings.balance else ""
     least = f"at least {settings.min_epochs}; " if settings.min_epochs else ""
     stop = "" if settings.patience is None else f" ({least}patience {settings.patience})"
+    warmup = f", after the first {settings.warmup_epochs}," if settings.warmup_epochs else ""
     weights = "averaged weights" if settings.average else "weights"
     return (
         f"It was trained on slide labels alone by {OPTIMISERS[settings.optimizer]} ({rate}, "
         f"weight decay {settings.weight_decay:g}, {counted(settings.bags_per_step, 'slide')} a "
         f"step) for up to {counted(settings.epochs, 'epoch')}{stop}{balance}, keeping the "
-        f"{weights} of the epoch with the least validation loss."
+        f"{weights} of the epoch{warmup} with the least class-balanced validation loss. Each half "
+        "of the validation patients was scored at the epoch that the other half would have chosen."
     )
 
 
 def _decision(findings: Findings) -> str:
-    model = findings.saved_model
     ensemble = (
         "New slides were scored by the mean logits of the folds' models. "
         if findings.study.n_folds > 1
         else ""
     )
-    rule = (
-        "the class that most exceeded its mean validation probability was predicted"
-        if model["threshold"] is None
-        else f"{model['positive']} was predicted from a probability of {model['threshold']:.3f}, "
-        "a threshold set on the same slides"
-    )
-    return f"{ensemble}Probabilities were calibrated on the validation predictions, and {rule}."
+    call = findings.call.replace("A slide is", "A slide was")
+    return f"{ensemble}Probabilities were calibrated on the validation predictions. {call}"
 
 
 def _statistics(findings: Findings) -> str:
@@ -216,8 +224,8 @@ def _statistics(findings: Findings) -> str:
         text += " AUC is the mean of each class against the rest."
     if study.n_site_folds:
         text += (
-            " As site predicted the label, the aggregator was also cross-validated in "
-            f"{study.n_site_folds} folds of whole sites."
+            f" As {study.held_out} predicted the label, the aggregator was also cross-validated in "
+            f"{study.n_site_folds} folds of whole {study.held_out}s."
         )
     if n_models > 1:
         text += (

@@ -116,11 +116,11 @@ class SiteRow:
 
 def site_rows(findings: Findings) -> list[SiteRow]:
     """Return each site's labelled slides and the lead model's results there, largest first."""
-    sites = {slide.slide_id: slide.site for slide in findings.used}
+    sites = {slide.slide_id: getattr(slide, findings.study.breakdown) for slide in findings.used}
     labels: dict[str, Counter[str | None]] = defaultdict(Counter)
     for slide in findings.used:
-        if slide.site and slide.label is not None:
-            labels[slide.site][slide.label] += 1
+        if (site := sites[slide.slide_id]) and slide.label is not None:
+            labels[site][slide.label] += 1
     sizes: dict[str | None, Counter[str]] = defaultdict(Counter)
     for split in SPLITS:
         for verdict in findings.pooled(split):

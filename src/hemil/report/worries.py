@@ -4,8 +4,12 @@ from collections import Counter
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 
+from hemil.cohort.copies import COPIES, MISLABELLED, PARTED
+from hemil.cohort.review import NO_PATIENT
+from hemil.cohort.sites import CONFOUNDED, GUARDED
+from hemil.cohort.splits import REDRAWN
 from hemil.cohort.words import counted
-from hemil.report.findings import Findings, Scope, n_patients
+from hemil.report.findings import Estimate, Findings, Scope, n_patients
 from hemil.report.words import listed
 
 CHANCE = 0.5
@@ -13,9 +17,17 @@ POOR_FROC = 0.5
 VERY_FEW_PATIENTS = 10
 FEW_PATIENTS = 25
 """With fewer in a class, one patient moves that class's recall by over four points."""
+MIN_LOST, MIN_LOSS_RATIO = 3, 3
+"""Lopsided exclusions: a class loses this many slides, at this many times the others' rate."""
 # Openings of the study's own warnings. One that matches none is still shown, under a plain title.
-CONFOUNDED = "The label is confounded with"
-SAID_HERE = ("The test split of cohort", "There are no test patients")
+FAILED = "No results for the model"
+SAID_HERE = (FAILED, CONFOUNDED, "The test split of cohort", "There are no test patients")
+TITLES = {
+    MISLABELLED: ("Copies have different labels", True),
+    PARTED: ("A patient may be in two splits", True),
+    REDRAWN: ("The test patients were changed", True),
+    COPIES: ("Repeated slides", False),
+}
 
 
 @dataclass(frozen=True)
@@ -32,6 +44,8 @@ class Worry:
 
 def find_worries(findings: Findings) -> list[Worry]:
     checks = (
+        _failed_models,
+        _chance_on_folds,
         _sites,
         _chance,
         _no_test,
@@ -54,25 +68,50 @@ def _with_auc(findings: Findings, scope: Scope) -> str:
     return f"{findings.name(scope)}, AUC {findings.auc(scope)}"
 
 
+def _failed_models(findings: Findings) -> Iterator[Worry]:
+    if text := " ".join(each for each in findings.study.warnings if each.startswith(FAILED)):
+        yield Worry("A model failed", text, grave=True)
+
+
 def _sites(findings: Findings) -> Iterator[Worry]:
-    text = " ".join(each for each in findings.study.warnings if each.startswith(CONFOUNDED))
+    warnings = [each for each in findings.study.warnings if each.startswith(CONFOUNDED)]
+    text, source = " ".join(warnings), findings.study.held_out
     held_out = findings.largest("val-sites")
     if held_out and (shared := findings.auc(Scope(held_out.group, "val"))):
         text = (
-            f"With whole sites held out the AUC is {findings.auc(held_out)}, against {shared} "
-            f"with sites shared. {text}"
+            f"With whole {source}s held out the AUC is {findings.auc(held_out)}, against {shared} "
+            f"with {source}s shared. {text}"
         )
     if text:
-        by_site = findings.config.evaluation.group_by == "site"
-        guarded = by_site and text.startswith(f"{CONFOUNDED} site")
+        guarded = all(each.endswith(GUARDED) for each in warnings)
         yield Worry("Where a slide comes from predicts its label", text, grave=not guarded)
+
+
+def _may_be_chance(auc: Estimate | None) -> bool:
+    return auc is not None and (auc.value if auc.low is None else auc.low) <= CHANCE
+
+
+def _chance_on_folds(findings: Findings) -> Iterator[Worry]:
+    """A model that learnt nothing can still be lucky on the test slides."""
+    if (scope := findings.largest("val")) is None:
+        return
+    if _may_be_chance(findings.auc(scope)):
+        yield Worry(
+            "No better than chance on its own folds",
+            f"{_with_auc(findings, scope)}. Guessing gives {CHANCE}. Nothing shows that the model "
+            "learnt the label: do not rely on its calls or heatmaps, whatever a test split gives.",
+            grave=True,
+        )
+    if others := [str(m) for m in findings.models[1:] if _may_be_chance(findings.auc(scope, m))]:
+        text = f"{listed(others)}: the AUC's interval reaches down to {CHANCE}."
+        yield Worry("Other models are no better than chance on their folds", text)
 
 
 def _chance(findings: Findings) -> Iterator[Worry]:
     scopes = [
         scope
         for scope in findings.scopes
-        if (auc := findings.auc(scope)) and (auc.value if auc.low is None else auc.low) <= CHANCE
+        if scope != findings.largest("val") and _may_be_chance(findings.auc(scope))
     ]
     if scopes:
         yield Worry(
@@ -152,10 +191,12 @@ def _few_patients(findings: Findings) -> Iterator[Worry]:
 
 def _sheet_warnings(findings: Findings) -> Iterator[Worry]:
     for warning in findings.study.warnings:
-        if "no `patient_id`" in warning:
-            yield Worry("Patients are not given", warning)
-        elif not warning.startswith((CONFOUNDED, *SAID_HERE)):
-            yield Worry("From the sheets", warning)
+        if NO_PATIENT in warning:
+            yield Worry("Patients are not given", warning, grave=not findings.knows_patients)
+        elif not warning.startswith(SAID_HERE):
+            titled = (TITLES[opening] for opening in TITLES if warning.startswith(opening))
+            title, grave = next(titled, ("From the sheets", False))
+            yield Worry(title, warning, grave)
 
 
 def _missed_lesions(findings: Findings) -> Iterator[Worry]:
@@ -178,10 +219,16 @@ def _exclusions(findings: Findings) -> Iterator[Worry]:
     totals = Counter(slide.label for slide in slides)
     lost = Counter(slide.label for slide in slides if slide.slide_id in findings.excluded)
     shares = [f"{n} of {totals[label]} {label or 'unlabelled'}" for label, n in lost.most_common()]
-    yield Worry(
-        f"{counted(len(findings.excluded), 'slide')} excluded",
-        f"Left out of every figure: {listed(shares)}. The reasons are listed below.",
-    )
+    title = f"{counted(len(findings.excluded), 'slide')} excluded"
+    text = f"Left out of every figure: {listed(shares)}. The reasons are listed below."
+    del totals[None], lost[None]
+    for label, n in lost.most_common():
+        others_rate = (lost.total() - n) / (totals.total() - totals[label])
+        if n >= MIN_LOST and n / totals[label] >= MIN_LOSS_RATIO * others_rate:
+            advice = "What is left of that class may not stand for it."
+            yield Worry(f"{title}, above all from {label}", f"{text} {advice}", grave=True)
+            return
+    yield Worry(title, text)
 
 
 def _no_coordinates(findings: Findings) -> Iterator[Worry]:
