@@ -33,12 +33,15 @@ def per_cm(mpp):
     return {"resolution": (1e4 / mpp, 1e4 / mpp), "resolutionunit": "centimeter"}
 
 
-def write_pyramid(path, pixels, factors=(1,), **options):
+def write_pyramid(path, pixels, factors=(1,), container=None, **options):
     defaults = {"tile": (STORED_PX,) * 2, "compression": "jpeg", "photometric": "rgb"}
-    with tifffile.TiffWriter(path) as tiff:
+    with tifffile.TiffWriter(path, **container or {}) as tiff:
         for factor in factors:
             level = {"subfiletype": int(factor > 1), "metadata": None}
-            tiff.write(reduced(pixels, factor), **{**defaults, **level, **options})
+            image = reduced(pixels, factor)
+            if options.get("planarconfig") == "separate":
+                image = image.transpose(2, 0, 1)
+            tiff.write(image, **{**defaults, **level, **options})
     return path
 
 

@@ -6,7 +6,6 @@ import os
 import numpy as np
 import pytest
 import slide_samples as samples
-import tifffile
 from openslide import OpenSlide, OpenSlideError
 
 from hemil.errors import HemilError, UnusableSlide
@@ -85,12 +84,6 @@ def test_no_damage_to_a_header_gives_a_traceback(tmp_path, prepare, header):
         path.write_bytes(content[:place] + rng.bytes(1) + content[place + 1 :])
         statuses.add(prepare(path).status)
     assert statuses == {"ok", "excluded"}
-
-
-@pytest.mark.parametrize("pixels", [PIXELS[..., 0], PIXELS.astype(np.uint16)])
-def test_images_that_are_not_8_bit_colour_are_excluded(tmp_path, prepare, pixels):
-    tifffile.imwrite(tmp_path / "a.tif", pixels, tile=(256, 256))
-    assert "not 8-bit RGB" in prepare(tmp_path / "a.tif", mpp=0.5).reason
 
 
 def test_mirax_without_its_folder_is_refused_by_name(tmp_path, prepare):

@@ -18,6 +18,8 @@ PIXELS = samples.tissue(512, 512)
         samples.per_cm(0.4),
         {"resolution": (63500, 63500), "resolutionunit": "inch"},
         {"description": "Aperio Image Library v12\n|AppMag = 40|MPP = 0.4"},
+        {"container": {"byteorder": ">"}, **samples.aperio(0.4)},
+        {"description": "ImageJ=1.11a\nunit=um\n", "resolution": (2.5, 2.5), "resolutionunit": 2},
         {"description": "Aperio Image Library v12\n|AppMag = 40", **samples.per_cm(0.4)},
         {
             "description": "ImageJ=1.11a\nunit=micron\n",

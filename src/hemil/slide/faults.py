@@ -9,6 +9,10 @@ from pathlib import Path
 from hemil.errors import HemilError, UnusableSlide
 from hemil.slide.files import slide_files
 
+CONVERT = (
+    "Export it from the scanner's software as a tiled RGB TIFF or OME-TIFF, or convert it with "
+    "Bio-Formats or `vips tiffsave IN OUT.tif --tile --pyramid`."
+)
 _MACHINE_ERRNOS = (
     *(errno.EIO, errno.ENOMEM, errno.EMFILE, errno.ENFILE, errno.EACCES),
     *(errno.ESTALE, errno.ENOTCONN, errno.ETIMEDOUT),
@@ -18,6 +22,26 @@ _MACHINE_WORDS = (
     *(os.strerror(code).lower() for code in _MACHINE_ERRNOS),
     *("insufficient memory", "out of memory", "not enough memory", "allocate", "mem_error"),
 )
+
+
+def unsupported(what: str) -> UnusableSlide:
+    """The error for a file that may be sound, but that we cannot read."""
+    return UnusableSlide(f"{what} is unsupported. {CONVERT}")
+
+
+def not_colour(n_channels: int) -> UnusableSlide:
+    return UnusableSlide(
+        f"The image is not RGB: it has {n_channels} channel(s), and greyscale and fluorescence "
+        "are unsupported. Remove the row, or give the H&E scan in colour."
+    )
+
+
+def check_length(n_bytes: int, needed: int, name: str = "The file") -> None:
+    if needed > n_bytes:
+        raise UnusableSlide(
+            f"{name} is cut short: it has {n_bytes:,} bytes of at least {needed:,}. "
+            "Copy it again from its source."
+        )
 
 
 def check_readable(path: Path, n_bytes: int | None = None) -> None:
@@ -37,7 +61,8 @@ def blame_slide(path: Path, doing: str) -> Iterator[None]:
         raise
     except Exception as error:  # Parsers of damaged files raise errors of every type.
         # Only a seek to a nonsensical offset makes the system itself complain about content.
-        if isinstance(error, OSError) and error.errno != errno.EINVAL:
+        # Pillow and pydicom do so with no error number.
+        if isinstance(error, OSError) and error.errno not in (None, errno.EINVAL):
             raise
         cause = str(error).replace(str(path), path.name) or type(error).__name__
         if any(word in cause.replace(path.name, "").lower() for word in _MACHINE_WORDS):

@@ -25,6 +25,7 @@ UNSUPPORTED_SCANS = {
 SCAN_SUFFIXES = (*SLIDE_SUFFIXES, *UNSUPPORTED_SCANS)
 IMAGE_SUFFIXES = (*SCAN_SUFFIXES, *PICTURE_SUFFIXES)
 
+_SERIES_UID_TAG = 0x0020000E
 _PREVIEW_WORDS = (
     "(?:thumb|thumbnail|mask|label|macro|overview|preview|heatmap|overlay|stitch|annotation|figure)"
     "(?:e?s)?"
@@ -81,7 +82,9 @@ def slide_files(path: Path) -> list[Path]:
 
 def _may_be_dicom(path: Path) -> bool:
     # Archives name DICOM files by a number or a UID, with no extension.
-    return bool(re.fullmatch(r"(\.(dcm|dicom|\d+))?", path.suffix.lower())) and path.is_file()
+    return (
+        bool(re.fullmatch(r"(\.(dcm|dic|dicom|ima|\d+))?", path.suffix.lower())) and path.is_file()
+    )
 
 
 def _dicom_series(path: Path) -> list[Path]:
@@ -100,11 +103,11 @@ def _series_uid(path: Path) -> str | None:
 # Each slide in a folder asks about every file in it.
 @lru_cache(maxsize=1 << 16)
 def _read_series_uid(path: Path, _changed_ns: int) -> str | None:
-    from pydicom import dcmread
+    from pydicom.filereader import read_partial
 
     with path.open("rb") as file:
         try:
-            header = dcmread(file, stop_before_pixels=True, specific_tags=["SeriesInstanceUID"])
+            header = read_partial(file, lambda tag, *_: tag > _SERIES_UID_TAG)
             return header.get("SeriesInstanceUID")
         except Exception as error:
             # pydicom has no one type for a damaged file, and even uses a bare OSError.

@@ -62,6 +62,8 @@ class Pyramid:
     scanner: str
     close: Callable[[], None]
     notes: list[str] = field(default_factory=list)
+    n_scenes: int = 1
+    """With several, positions are those of the scenes laid side by side."""
 
 
 def on_white(rgba: UInt8[np.ndarray, "height width 4"], premultiplied: bool = False) -> Pixels:

@@ -9,10 +9,13 @@ import numpy as np
 from openslide import OpenSlide
 
 from hemil.errors import HemilError, UnusableSlide
-from hemil.slide.faults import blame_slide, check_readable
+from hemil.slide.faults import CONVERT, blame_slide, check_readable, unsupported
+from hemil.slide.files import UNSUPPORTED_SCANS
 from hemil.slide.levels import WHITE, Level, Pixels, Pyramid, Window
+from hemil.slide.picture_format import PICTURE_STARTS, open_picture
 from hemil.slide.scale import choose_mpp, is_plausible
 from hemil.slide.scanner_formats import open_scanner_format
+from hemil.slide.scenes import side_by_side
 from hemil.slide.tiff_format import open_tiff
 
 SCALE_TOLERANCE = 0.03
@@ -32,7 +35,7 @@ class Slide:
         self.path, self.mpp = path, mpp
         self.width, self.height, self.bounds = pyramid.width, pyramid.height, pyramid.bounds
         self.scanner, self.notes = pyramid.scanner, pyramid.notes
-        self._pyramid = pyramid
+        self.n_scenes, self._pyramid = pyramid.n_scenes, pyramid
 
     def __enter__(self) -> Self:
         return self
@@ -103,7 +106,7 @@ def lacks_scale(path: Path) -> bool:
 
 def open_pyramid(path: Path) -> Pyramid:
     with path.open("rb") as file:
-        start = file.read(4)
+        start = file.read(132)
     if path.suffix.lower() == ".mrxs" and not (folder := path.with_suffix("")).is_dir():
         raise HemilError(f"{path} needs its folder {folder}, which is missing. Copy it there.")
     try:
@@ -116,13 +119,31 @@ def open_pyramid(path: Path) -> Pyramid:
 
 
 def _open_by_format(path: Path, start: bytes) -> Pyramid:
+    suffix = path.suffix.lower()
+    # Some of these are a TIFF or a JPEG of a preview, with the scan in other files.
+    if name := UNSUPPORTED_SCANS.get(suffix):
+        raise unsupported(f"The {name} format ({suffix})")
+    is_tiff = start.startswith(_TIFF_STARTS)
     with blame_slide(path, "open the slide"):
+        # A file may be both DICOM and TIFF.
+        if start[128:] == b"DICM" and not (is_tiff and suffix in (".tif", ".tiff")):
+            from hemil.slide.dicom_format import open_dicom  # pydicom is slow to import.
+
+            return open_dicom(path)
         # Of generic TIFFs, OpenSlide misses the OME scale, sub-images and some compressions.
         if OpenSlide.detect_format(path) not in (None, "generic-tiff"):
             return open_scanner_format(path)
-        if start in _TIFF_STARTS:
-            return open_tiff(path)
+        if suffix == ".mrxs":
+            raise ValueError("its folder lacks Slidedat.ini")
+        if is_tiff:
+            first, *others = scenes = open_tiff(path)
+            slides = [Slide(path, scene, math.nan) for scene in scenes]
+            return side_by_side(slides, first) if others else first
+        if start.startswith(PICTURE_STARTS):
+            return open_picture(path)
+    if not start:
+        raise UnusableSlide("The file is empty. Copy it again from its source.")
     raise UnusableSlide(
-        f"The file is {'not a slide in any known format' if start else 'empty'}. Copy it again "
-        "from its source, or export it from the scanner's software as a tiled TIFF or OME-TIFF."
+        f"The file's format is unknown or unsupported. {CONVERT} "
+        "If it has such a format already, copy it again from its source."
     )

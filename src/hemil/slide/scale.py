@@ -1,9 +1,10 @@
 """A slide's scale, in microns a pixel: what its file states, and never a guess."""
 
+import re
 from collections.abc import Mapping
+from xml.etree.ElementTree import Element
 
-from defusedxml.ElementTree import fromstring
-from tifffile import RESUNIT, TiffFile, TiffPage
+from tifffile import TiffPage
 
 from hemil.config.slides import MAX_MPP, MIN_MPP
 from hemil.errors import UnusableSlide
@@ -12,8 +13,9 @@ MAX_SKEW = 0.03
 _MICRONS_IN = {
     **dict.fromkeys(("µm", "μm", "um", "\\u00b5m", "micron", "microns", "micrometer"), 1.0),
     **{"nm": 1e-3, "mm": 1e3, "millimeter": 1e3, "cm": 1e4, "centimeter": 1e4, "m": 1e6},
-    **{"in": 25400.0, "inch": 25400.0},
+    **{"in": 25400.0, "inch": 25400.0, "thou": 25.4, "pm": 1e-6, "Å": 1e-4, "dm": 1e5},
 }
+_APERIO_MPP = re.compile(r"\|\s*MPP\s*=\s*(\d*\.?\d+)\s*(?:\||$)")
 _FILL_IN = "Fill in the sheet's `mpp` column with the scan's microns a pixel."
 
 Scale = tuple[float, float]
@@ -43,7 +45,7 @@ def choose_mpp(stated: Scale | None, override: float | None) -> float:
     if not abs(y / x - 1) <= MAX_SKEW:
         raise UnusableSlide(
             f"The file states pixels of {x:.4g} by {y:.4g} microns, which are not square. "
-            f"If that is wrong: {_FILL_IN}"
+            f"If that is so, export it with square ones. If not: {_FILL_IN}"
         )
     return x
 
@@ -55,14 +57,24 @@ def openslide_scale(properties: Mapping[str, str]) -> Scale | None:
     return _from_resolution(x, y, properties.get("tiff.ResolutionUnit", ""))
 
 
-def tiff_scale(tiff: TiffFile, page: TiffPage, image_number: int) -> Scale | None:
-    if tiff.is_ome and (scale := _ome_scale(tiff.ome_metadata or "", page, image_number)):
-        return scale
+def tiff_scale(page: TiffPage, ome: Element | None) -> Scale | None:
+    """`ome` is the image's `Pixels` element, if it has one."""
+    if ome is not None:
+        x, y = (
+            float(ome.get(f"PhysicalSize{axis}") or 0)
+            * _MICRONS_IN.get(ome.get(f"PhysicalSize{axis}Unit", "µm"), 0)
+            for axis in "XY"
+        )
+        if x:
+            return x, y or x
+    # OpenSlide does not recognise every Aperio file.
+    if page.is_svs and page.is_tiled and (found := _APERIO_MPP.search(page.description)):
+        return float(found[1]), float(found[1])
     if "XResolution" not in page.tags:
         return None
-    unit = RESUNIT(page.resolutionunit).name
-    if unit == "NONE" and tiff.imagej_metadata:
-        unit = str(tiff.imagej_metadata.get("unit"))
+    unit = getattr(page.resolutionunit, "name", "")
+    # ImageJ counts in its own unit, whatever the tag says.
+    unit = str((page.parent.imagej_metadata or {}).get("unit", unit))
     (x, x_over), (y, y_over) = (page.tags.valueof(f"{axis}Resolution", (0, 1)) for axis in "XY")
     return _from_resolution(x_over and x / x_over, y_over and y / y_over, unit)
 
@@ -73,17 +85,3 @@ def _from_resolution(x: float, y: float, unit: str) -> Scale | None:
     if not microns or x <= 0 or (x == 1 and microns > 1):
         return None
     return microns / x, microns / (y or x)
-
-
-def _ome_scale(xml: str, page: TiffPage, image_number: int) -> Scale | None:
-    images = fromstring(xml).findall("{*}Image/{*}Pixels")
-    # Images that live in other files shift the numbering, so the size must fit too.
-    for image in [*images[image_number:], *images[:image_number]]:
-        if image.get("SizeX") == str(page.imagewidth):
-            x, y = (
-                float(image.get(f"PhysicalSize{axis}", 0))
-                * _MICRONS_IN.get(image.get(f"PhysicalSize{axis}Unit", "µm"), 0)
-                for axis in "XY"
-            )
-            return (x, y or x) if x else None
-    return None

@@ -1,14 +1,17 @@
 """Scanners' own formats, through OpenSlide."""
 
+import re
 from collections.abc import Mapping
 from contextlib import ExitStack
 from pathlib import Path
+from typing import cast
 
 import numpy as np
 from openslide import OpenSlide, OpenSlideCache, OpenSlideError
 from tifffile import COMPRESSION, PHOTOMETRIC, TiffFile, TiffPage
 
-from hemil.slide.faults import blame_slide, check_readable
+from hemil.slide.faults import blame_slide, check_readable, unsupported
+from hemil.slide.focus import sharpest
 from hemil.slide.levels import Level, Pixels, Pyramid, Window, on_white
 from hemil.slide.scale import openslide_scale
 from hemil.slide.tiff_level import TiffLevel
@@ -17,8 +20,11 @@ CACHE_BYTES = 192 << 20
 """Holds a row of stored tiles, so that the next row of tiles does not decode them again."""
 # Their levels are plain grids of TIFF tiles. Other vendors' tiles overlap or are offset.
 _PLAIN_VENDORS = ("aperio", "philips")
+_LACKING = re.compile(
+    "unsupported|not (?:currently )?supported|cannot handle|can't find main image", re.IGNORECASE
+)
 _SCANNER_KEYS = (
-    *("aperio.ScanScope ID", "tiff.Model", "leica.device-model", "dicom.ManufacturerModelName"),
+    *("aperio.ScanScope ID", "tiff.Model", "leica.device-model"),
     *("philips.DICOM_DEVICE_SERIAL_NUMBER", "mirax.NONHIERLAYER_0_SECTION.SCANNER_HARDWARE_ID"),
 )
 
@@ -47,19 +53,27 @@ class OpenSlideLevel(Level):
 def open_scanner_format(path: Path) -> Pyramid:
     """Open a slide with OpenSlide, and bypass it for the levels whose tiles we can decode."""
     with ExitStack() as stack:
-        slide = stack.enter_context(OpenSlide(path))
+        slide = stack.enter_context(_open(path))
         slide.set_cache(OpenSlideCache(CACHE_BYTES))
         properties = slide.properties
         vendor = properties["openslide.vendor"]
-        levels: list[Level] = [OpenSlideLevel(path, slide, n) for n in range(slide.level_count)]
+        through_openslide = [OpenSlideLevel(path, slide, n) for n in range(slide.level_count)]
+        levels: list[Level] = [*through_openslide]
         if vendor in _PLAIN_VENDORS:
             tiff = stack.enter_context(TiffFile(path))
             for number, page in enumerate(_level_pages(tiff, slide)):
                 if _decodes_like_openslide(page):
-                    level = TiffLevel(path, [page], slide.level_downsamples[number])
-                    # OpenSlide redraws what an Aperio level lacks from the finer levels.
-                    if not (vendor == "aperio" and number > 0 and level.is_sparse):
-                        levels[number] = level
+                    level = levels[number] = TiffLevel(path, [page])
+                    level.downsample = slide.level_downsamples[number]
+                    level.width, level.height = slide.level_dimensions[number]
+                # Aperio garbles the coarser tiles over a missing one. OpenSlide redraws them all.
+                if vendor == "aperio" and 0 in page.databytecounts:
+                    levels[max(1, number) :] = through_openslide[max(1, number) :]
+                    break
+            # Each focal plane of an Aperio scan is a level to OpenSlide.
+            planes = [each for each in levels if each.downsample == 1]
+            if len(planes) > 1 and all(isinstance(each, TiffLevel) for each in planes):
+                levels[: len(planes)] = [planes[sharpest(cast(list[TiffLevel], planes))]]
         width, height = slide.dimensions
         whole = {"x": 0, "y": 0, "width": width, "height": height}
         x, y, w, h = (int(properties.get(f"openslide.bounds-{k}", v)) for k, v in whole.items())
@@ -73,6 +87,15 @@ def open_scanner_format(path: Path) -> Pyramid:
             scanner=f"{vendor} {model}".strip(),
             close=stack.pop_all().close,
         )
+
+
+def _open(path: Path) -> OpenSlide:
+    try:
+        return OpenSlide(path)
+    except OpenSlideError as error:
+        if _LACKING.search(cause := str(error).replace(str(path), "")):
+            raise unsupported(f"This kind of {path.suffix} file ({cause})") from error
+        raise
 
 
 def _level_pages(tiff: TiffFile, slide: OpenSlide) -> list[TiffPage]:

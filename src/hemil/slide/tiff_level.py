@@ -1,164 +1,155 @@
-"""The fast path: a TIFF's stored tiles, decoded directly."""
+"""The tiles or strips of a TIFF page, in any layout of colour."""
 
 import math
 import os
-from collections.abc import Mapping, Sequence
-from functools import lru_cache
+from collections.abc import Sequence
+from functools import cached_property
 from pathlib import Path
 
-import cv2
 import numpy as np
-import simplejpeg
-from tifffile import COMPRESSION, EXTRASAMPLE, PHOTOMETRIC, PLANARCONFIG, TiffFrame, TiffPage
+from tifffile import COMPRESSION, EXTRASAMPLE, PHOTOMETRIC, PLANARCONFIG, TIFF, TiffFrame, TiffPage
 
-from hemil.errors import UnusableSlide
-from hemil.slide.faults import blame_slide
-from hemil.slide.levels import WHITE, Level, Pixels, Window, on_white
+from hemil.slide.colour_spaces import Samples
+from hemil.slide.encodings import Encoded, Jpeg, Jpeg2000, Plain, jpeg_shrinks
+from hemil.slide.faults import check_length
+from hemil.slide.levels import WHITE, Pixels, on_white
+from hemil.slide.stored_level import KEPT_PX, StoredLevel, check_stored_size
 
-# TIFF keeps a JPEG tile's colour space outside the stream; Adobe's marker puts it back.
-_START_OF_JPEG = b"\xff\xd8\xff\xee\x00\x0eAdobe\x00\x64\x00\x00\x00\x00"
-_COLOUR_TRANSFORM = {PHOTOMETRIC.RGB: b"\x00", PHOTOMETRIC.YCBCR: b"\x01"}
-# OpenSlide paints with Cairo, which interpolates in 128ths of a pixel.
-_SUBPIXELS = 128
+Planes = Sequence[TiffPage | TiffFrame]
+"""One colour page, or three pages of red, green and blue."""
+
+_JPEG = (COMPRESSION.JPEG, COMPRESSION.ALT_JPEG, COMPRESSION.JPEG_LOSSY)
+_JPEG2000 = (
+    *(COMPRESSION.APERIO_JP2000_YCBC, COMPRESSION.APERIO_JP2000_RGB),
+    *(COMPRESSION.JPEG2000, COMPRESSION.JPEG_2000_LOSSY),
+)
+_FULL_RANGE = (0, 255, 128, 255, 128, 255)
+_BAND_ROWS = 64
 
 
-class TiffLevel(Level):
-    """A level held by one colour page, or by three pages of red, green and blue."""
+def is_colour(planes: Planes) -> bool:
+    page = _keyframe(planes)
+    if page.photometric in (PHOTOMETRIC.MINISBLACK, PHOTOMETRIC.MINISWHITE):
+        return len(planes) * page.samplesperpixel == 3
+    return page.photometric != PHOTOMETRIC.MASK
 
-    def __init__(
-        self, path: Path, pages: Sequence[TiffPage | TiffFrame], downsample: float
-    ) -> None:
-        page = pages[0].keyframe
-        assert page is not None
-        self.downsample = downsample
-        self._path, self._page, self._file = path, page, page.parent.filehandle
-        self.stored_width = page.tilewidth or page.imagewidth
-        self.stored_height = page.tilelength or page.rowsperstrip
-        self._n_columns = math.ceil(page.imagewidth / self.stored_width)
-        n_tiles = self._n_columns * math.ceil(page.imagelength / self.stored_height)
-        separate = page.planarconfig == PLANARCONFIG.SEPARATE
-        shape = (len(pages) * (page.samplesperpixel if separate else 1), n_tiles)
-        self._offsets = np.array([each.dataoffsets for each in pages], np.int64).reshape(shape)
-        self._counts = np.array([each.databytecounts for each in pages], np.int64).reshape(shape)
-        if (needed := (self._offsets + self._counts).max()) > self._file.size:
-            raise UnusableSlide(
-                f"The file is cut short: it has {self._file.size:,} bytes of at least {needed:,}. "
-                "Copy it again from its source."
-            )
 
-        self._jpeg_head = b""
-        plain_colour = shape[0] == 1 and page.samplesperpixel == 3
-        if page.compression == COMPRESSION.JPEG and plain_colour:
-            transform = _COLOUR_TRANSFORM[PHOTOMETRIC(page.photometric)]
-            self._jpeg_head = _START_OF_JPEG + transform + (page.jpegtables or b"")[2:-2]
-            sides = math.gcd(self.stored_width, self.stored_height)
-            self.shrinks = tuple(shrink for shrink in (1, 2, 4, 8) if sides % shrink == 0)
-        else:
+def what_is_unsupported(page: TiffPage) -> str | None:
+    """Name what `TiffLevel` cannot decode in a colour page."""
+    if page.compression not in TIFF.DECOMPRESSORS:
+        return f"TIFF compression {getattr(page.compression, 'name', page.compression)}"
+    if page.dtype is None or page.dtype.kind not in "uif" or page.dtype == np.int8:
+        return f"A TIFF with samples of type {page.dtype}"
+    if page.photometric == PHOTOMETRIC.PALETTE:
+        return None
+    if not isinstance(page.bitspersample, int) or page.bitspersample < 8:
+        return f"A TIFF with samples of {page.bitspersample} bits"
+    if page.imagedepth > 1:
+        return "A TIFF of a volume"
+    if page.photometric == PHOTOMETRIC.YCBCR:
+        if _is_one_stream(page) or page.compression == COMPRESSION.OJPEG:
+            return None
+        ends = np.reshape(page.tags.valueof("ReferenceBlackWhite", ()), (-1, 2))
+        is_full = not len(ends) or tuple(ends[:, 0] / ends[:, 1]) == _FULL_RANGE
+        return None if is_full and not page.is_subsampled else "This kind of YCbCr TIFF"
+    if page.photometric > PHOTOMETRIC.PALETTE:
+        return f"TIFF colour space {getattr(page.photometric, 'name', page.photometric)}"
+    return None
+
+
+def _keyframe(planes: Planes) -> TiffPage:
+    assert planes[0].keyframe is not None
+    return planes[0].keyframe
+
+
+def _is_one_stream(page: TiffPage) -> bool:
+    is_plain = page.samplesperpixel == 3 and page.planarconfig != PLANARCONFIG.SEPARATE
+    return is_plain and page.compression in (*_JPEG, *_JPEG2000)
+
+
+class TiffLevel(StoredLevel):
+    def __init__(self, path: Path, planes: Planes) -> None:
+        page = self._page = _keyframe(planes)
+        self._file = page.parent.filehandle
+        width, height = page.imagewidth, page.imagelength
+        stored = page.tilewidth or width, page.tilelength or page.rowsperstrip
+        n_tiles = math.ceil(width / stored[0]) * math.ceil(height / stored[1])
+        n_apart = page.samplesperpixel if page.planarconfig == PLANARCONFIG.SEPARATE else 1
+        shape = (len(planes) * n_apart, n_tiles)
+        self._offsets = np.array([each.dataoffsets for each in planes], np.int64).reshape(shape)
+        self._counts = np.array([each.databytecounts for each in planes], np.int64).reshape(shape)
+        self._counts[self._offsets == 0] = 0
+        check_length(self._file.size, (self._offsets + self._counts).max())
+
+        assert page.dtype is not None
+        self._dtype = page.dtype.newbyteorder(page.parent.byteorder)
+        self._in_bands = page.is_final and not page.is_tiled and math.prod(stored) > KEPT_PX
+        if self._in_bands:
+            stored = self._cut_into_bands(page.samplesperpixel // n_apart)
+        check_stored_size(stored, len(planes) * page.samplesperpixel * self._dtype.itemsize)
+        super().__init__(path, (width, height), stored, self._counts.sum(axis=0))
+
+        self._is_one_stream = _is_one_stream(page)
+        # tifffile converts the JPEG that it is left with, unless each plane is a stream.
+        is_converted = page.compression in (*_JPEG, COMPRESSION.OJPEG) and len(self._counts) == 1
+        self.header_says_ycbcr = (
+            page.photometric == PHOTOMETRIC.YCBCR
+            or page.compression == COMPRESSION.APERIO_JP2000_YCBC
+        ) and (self._is_one_stream or not is_converted)
+        if not self._is_one_stream:
             self._decode_segment = page.decode
+        elif page.compression in _JPEG and page.bitspersample == 8:
+            self.shrinks = jpeg_shrinks(stored)
 
-    @property
-    def is_sparse(self) -> bool:
-        return not self._counts.all()
+    def _cut_into_bands(self, n_samples: int) -> tuple[int, int]:
+        """Take an uncompressed image for thin strips, so that it is never held whole."""
+        page = self._page
+        row_bytes = page.imagewidth * n_samples * self._dtype.itemsize
+        tops = np.arange(0, page.imagelength, _BAND_ROWS)
+        firsts = self._offsets[:, :1]
+        check_length(self._file.size, firsts.max() + page.imagelength * row_bytes)
+        self._offsets = firsts + tops * row_bytes
+        self._counts = np.tile(np.diff(tops, append=page.imagelength) * row_bytes, (len(firsts), 1))
+        return page.imagewidth, _BAND_ROWS
 
-    def stored_tiles(self, window: Window) -> list[int]:
-        return [index for index, _, _ in self._pieces(window)]
-
-    def read(self, window: Window, decoded: Mapping[int, Pixels] | None = None) -> Pixels:
-        (_, width, part_x), (_, height, part_y) = self._spans(window)
-        pixels: Pixels = np.full((height, width, 3), WHITE, np.uint8)
-        for index, source, target in self._pieces(window):
-            stored = decoded[index] if decoded else self.decode(index, window.shrink)
-            pixels[target] = stored[source]
-        if part_x or part_y:
-            # The corner lies between this level's pixels. Interpolate there, as OpenSlide does.
-            kernel = np.outer([1 - part_y, part_y], [1 - part_x, part_x])
-            pixels = cv2.filter2D(pixels, -1, kernel, anchor=(0, 0))
-        return pixels[: window.height, : window.width]
-
-    def decode(self, index: int, shrink: int) -> Pixels:
-        row, column = divmod(index, self._n_columns)
-        x, y = column * self.stored_width, row * self.stored_height
-        width = math.ceil(min(self.stored_width, self._page.imagewidth - x) / shrink)
-        height = math.ceil(min(self.stored_height, self._page.imagelength - y) / shrink)
+    def _load(self, index: int) -> Encoded:
         segments = [
             os.pread(self._file.fileno(), self._counts[plane, index], self._offsets[plane, index])
             for plane in range(len(self._counts))
         ]
-        where = f"x={round(x * self.downsample)}, y={round(y * self.downsample)}"
-        with blame_slide(self._path, f"decode the stored tile at {where}"):
-            if self._jpeg_head:
-                pixels = self._decode_jpeg(segments[0], shrink)
-            else:
-                pixels = self._decode_planes(segments, index)
-            if pixels.shape[0] < height or pixels.shape[1] < width:
-                raise ValueError("it is smaller than the header says")
-        return pixels
+        stored = self.stored_width, self.stored_height
+        if not self._is_one_stream:
+            claim = None if self.header_says_ycbcr else False
+            return Plain(lambda: self._join(segments, index), claim)
+        if self._page.compression in _JPEG:
+            return Jpeg(segments[0], stored, self._page.jpegtables or b"")
+        return Jpeg2000(segments[0], stored)
 
-    def _decode_jpeg(self, segment: bytes, shrink: int) -> Pixels:
-        if not segment.startswith(b"\xff\xd8"):
-            raise ValueError("not a JPEG stream")
-        stream = self._jpeg_head + segment[2:]
-        height, width, _, _ = simplejpeg.decode_jpeg_header(stream)
-        if height > self.stored_height or width > self.stored_width:
-            raise ValueError("it is larger than the header says")
-        # `strict` makes errors of the warnings with which libjpeg paints over damage.
-        return simplejpeg.decode_jpeg(
-            stream,
-            fastdct=False,
-            fastupsample=False,
-            min_height=math.ceil(height / shrink),
-            min_width=math.ceil(width / shrink),
-            strict=True,
+    def _join(self, segments: list[bytes], index: int) -> Samples:
+        page = self._page
+        if self._in_bands:
+            shape = (self._extent(index)[1], self.width, -1)
+            planes = [np.frombuffer(each, self._dtype).reshape(shape) for each in segments]
+        else:
+            tables = page.jpegtables
+            planes = [self._decode_segment(s, index, jpegtables=tables)[0][0] for s in segments]  # type: ignore[index]
+        samples = planes[0] if len(planes) == 1 else np.concatenate(planes, axis=-1)
+        return (
+            self._palette[samples[..., 0]] if page.photometric == PHOTOMETRIC.PALETTE else samples
         )
 
-    def _decode_planes(self, segments: list[bytes], index: int) -> Pixels:
-        planes = [
-            self._decode_segment(segment, index, jpegtables=self._page.jpegtables)[0]
-            for segment in segments
-        ]
-        pixels = np.concatenate(planes, axis=-1)[0]  # type: ignore[arg-type]
-        if pixels.shape[-1] == 3:
-            return pixels
-        return on_white(pixels, self._page.extrasamples[:1] == (EXTRASAMPLE.ASSOCALPHA,))
+    @cached_property
+    def _palette(self) -> Samples:
+        colours = np.asarray(self._page.colormap).T
+        # The standard asks for 16 bits, and some writers give 8.
+        return (colours >> 8 if colours.max() > WHITE else colours).astype(np.uint8)
 
-    def _spans(self, window: Window) -> list[tuple[int, int, float]]:
-        """Return, for x and y, the first pixel needed, how many, and the fraction to shift by."""
-        spans = []
-        for corner, length in ((window.x, window.width), (window.y, window.height)):
-            position = corner / (self.downsample * window.shrink)
-            if window.shrink > 1:  # Interpolating would blur more than it does at full size.
-                position = round(position)
-            start, part = divmod(math.floor(position * _SUBPIXELS), _SUBPIXELS)
-            spans.append((start, length + (part > 0), part / _SUBPIXELS))
-        return spans
-
-    def _pieces(self, window: Window) -> list[tuple[int, tuple[slice, slice], tuple[slice, slice]]]:
-        """Return each stored tile under a window, with the part used and where that goes."""
-        (x, width, _), (y, height, _) = self._spans(window)
-        columns = _cuts(x, width, self.stored_width, self._page.imagewidth, window.shrink)
-        rows = _cuts(y, height, self.stored_height, self._page.imagelength, window.shrink)
-        return [
-            (index, (source_y, source_x), (target_y, target_x))
-            for row, source_y, target_y in rows
-            for column, source_x, target_x in columns
-            # Scanners leave out the tiles that they did not scan.
-            if self._counts[0, index := row * self._n_columns + column]
-        ]
-
-
-# Tiles lie on a lattice, so the same few spans come again and again.
-@lru_cache(maxsize=4096)
-def _cuts(
-    start: int, length: int, step: int, limit: int, shrink: int
-) -> list[tuple[int, slice, slice]]:
-    """Cut a span at the stored tiles' edges: (tile, its part, the place of that in the span)."""
-    step //= shrink
-    position, end = max(start, 0), min(start + length, math.ceil(limit / shrink))
-    cuts = []
-    while position < end:
-        tile, inside = divmod(position, step)
-        count = min(step - inside, end - position)
-        place = position - start
-        cuts.append((tile, slice(inside, inside + count), slice(place, place + count)))
-        position += count
-    return cuts
+    def _to_rgb(self, samples: Samples) -> Pixels:
+        if self._page.photometric == PHOTOMETRIC.MINISWHITE:
+            return WHITE - samples
+        if samples.shape[-1] == 3:
+            return samples
+        (extra, *_) = self._page.extrasamples or [EXTRASAMPLE.UNASSALPHA]
+        if extra == EXTRASAMPLE.UNSPECIFIED:
+            return samples[..., :3]
+        return on_white(samples[..., :4], premultiplied=extra == EXTRASAMPLE.ASSOCALPHA)

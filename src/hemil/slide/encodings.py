@@ -1,0 +1,141 @@
+"""One stored tile, still compressed: what it says of its own colours, and its decoder."""
+
+import math
+import struct
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterator
+from typing import NamedTuple
+
+import cv2
+import imagecodecs
+import simplejpeg
+
+from hemil.slide.colour_spaces import Samples, from_ycbcr
+
+Size = tuple[int, int]
+"""Width and height."""
+
+START_OF_JPEG, START_OF_JPEG2000 = b"\xff\xd8", b"\xff\x4f\xff\x51"
+_ADOBE = b"\xff\xee\x00\x0eAdobe\x00\x64\x00\x00\x00\x00"
+_JFIF_MARKER, _ADOBE_MARKER, _SCAN_MARKER = 0xE0, 0xEE, 0xDA
+_FRAME_MARKERS = frozenset(range(0xC0, 0xD0)) - {0xC4, 0xC8, 0xCC}
+_LOSSLESS_MARKER = 0xC3
+
+
+class Claim(NamedTuple):
+    """Whether a stream says that its planes are YCbCr."""
+
+    ycbcr: bool | None
+    firm: bool = False
+    """Whether that outweighs the file's header, where the pixels show nothing."""
+
+
+class Encoded(ABC):
+    claim: Claim
+
+    @abstractmethod
+    def decode(self, ycbcr: bool = False, shrink: int = 1) -> Samples:
+        """Return the samples, converted to RGB if they are `ycbcr`."""
+
+
+class Plain(Encoded):
+    """A tile whose compression knows nothing of colour spaces."""
+
+    def __init__(self, decode: Callable[[], Samples], ycbcr: bool | None = None) -> None:
+        self._decode, self.claim = decode, Claim(ycbcr)
+
+    def decode(self, ycbcr: bool = False, shrink: int = 1) -> Samples:
+        return from_ycbcr(self._decode()) if ycbcr else self._decode()
+
+
+class Jpeg(Encoded):
+    """A JPEG stream of three planes, whose tables may be stored apart."""
+
+    def __init__(self, stream: bytes, most: Size, tables: bytes = b"") -> None:
+        if not stream.startswith(START_OF_JPEG):
+            raise ValueError("not a JPEG stream")
+        stream = tables[2:-2] + stream[2:]
+        hints, self._parts, frame = {}, [], b""
+        for marker, segment in _jpeg_segments(stream):
+            # libjpeg would let these overrule the colour space that we give it.
+            if marker in (_JFIF_MARKER, _ADOBE_MARKER):
+                hints[segment[4:8]] = segment
+            else:
+                self._parts.append(segment)
+                frame = segment if marker in _FRAME_MARKERS else frame
+        _, kind, _, bits, self._height, self._width = struct.unpack_from(">BBHBHH", frame)
+        # Writers may round a strip up to whole blocks.
+        _check_size((self._width, self._height), (most[0] + 15, most[1] + 15))
+        self._is_usual = bits == 8 and kind != _LOSSLESS_MARKER
+        names, sampling = frame[10::3], frame[11::3]
+        if names.upper() == b"RGB" or hints.get(b"Adob", b"")[15:16] == b"\x00":
+            self.claim = Claim(False, firm=True)
+        elif hints.keys() & {b"JFIF", b"Adob"} or len(set(sampling)) > 1:
+            self.claim = Claim(True, firm=self._is_usual)
+        else:  # Aperio numbers its RGB planes from 0; JPEG's own custom is YCbCr from 1.
+            self.claim = Claim(names != b"\x00\x01\x02")
+
+    def decode(self, ycbcr: bool = False, shrink: int = 1) -> Samples:
+        transform = bytes([ycbcr and self._is_usual])
+        stream = b"".join([START_OF_JPEG, _ADOBE, transform, *self._parts])
+        height, width = math.ceil(self._height / shrink), math.ceil(self._width / shrink)
+        if not self._is_usual:
+            samples = imagecodecs.jpeg_decode(stream)
+            samples = cv2.resize(samples, (width, height), interpolation=cv2.INTER_AREA)
+            return from_ycbcr(samples) if ycbcr else samples
+        # `strict` makes errors of the warnings with which libjpeg paints over damage.
+        return simplejpeg.decode_jpeg(
+            stream,
+            fastdct=False,
+            fastupsample=False,
+            min_height=height,
+            min_width=width,
+            strict=True,
+        )
+
+
+def jpeg_shrinks(stored: Size) -> tuple[int, ...]:
+    """The factors by which the decoder can shrink JPEG tiles of this size."""
+    return tuple(shrink for shrink in (1, 2, 4, 8) if math.gcd(*stored) % shrink == 0)
+
+
+def _jpeg_segments(stream: bytes) -> Iterator[tuple[int, bytes]]:
+    """Yield each marker and its segment. The last runs from the first scan to the end."""
+    start = 0
+    while stream[start] == 0xFF:
+        marker = stream[start + 1]
+        if marker == _SCAN_MARKER:
+            yield marker, stream[start:]
+            return
+        if marker == 0xFF:  # A fill byte.
+            start += 1
+            continue
+        end = start + 2 + (stream[start + 2] << 8 | stream[start + 3])
+        yield marker, stream[start:end]
+        start = end
+    raise ValueError("the JPEG header is broken")
+
+
+class Jpeg2000(Encoded):
+    """A JPEG 2000 stream of three planes, bare or in a JP2 box."""
+
+    def __init__(self, stream: bytes, most: Size) -> None:
+        if (start := stream.find(START_OF_JPEG2000)) < 0:
+            raise ValueError("not a JPEG 2000 stream")
+        length, _, right, bottom, left, top = struct.unpack_from(">HHIIII", stream, start + 4)
+        _check_size((right - left, bottom - top), most)
+        self._stream = stream
+        # OpenJPEG itself turns subsampled planes, and those of its own transform, into RGB.
+        self._is_subsampled = stream[start + 43 : start + 45] != stream[start + 46 : start + 48]
+        has_transform = stream[stream.index(b"\xff\x52", start + 4 + length) + 8] == 1
+        is_rgb = has_transform or self._is_subsampled
+        self.claim = Claim(False, firm=True) if is_rgb else Claim(None)
+
+    def decode(self, ycbcr: bool = False, shrink: int = 1) -> Samples:
+        samples = imagecodecs.jpeg2k_decode(self._stream)
+        return from_ycbcr(samples) if ycbcr and not self._is_subsampled else samples
+
+
+def _check_size(size: Size, most: Size) -> None:
+    if size[0] > most[0] or size[1] > most[1]:
+        raise ValueError("it is larger than the header says")
