@@ -2,6 +2,7 @@
 
 from dataclasses import replace
 
+from hemil.cohort.study import SlideRow
 from hemil.errors import UnusableSlide
 from hemil.jobs.plan import Job, Plan, product
 from hemil.progress import Progress
@@ -17,7 +18,7 @@ def _store(plan: Plan, job: Job, slide_id: str, bag: Bag | UnusableSlide) -> Non
     else:
         write_bag(path, replace(bag, encoder=job.encoder))
         facts = {"n_tiles": len(bag.features), "mpp": bag.mpp, "source": bag.encoder}
-        plan.finish(name, path, **facts, **bag.flaws)
+        plan.finish(name, path, **facts, step=bag.step, tile_um=bag.tile_um, **bag.flaws)
 
 
 def embed_slides(plan: Plan, job: Job, threads: int) -> None:
@@ -43,25 +44,19 @@ def embed_slides(plan: Plan, job: Job, threads: int) -> None:
         progress.advance()
 
 
-def _in_slide_pixels(bag: Bag, mpp: float | None) -> Bag:
-    """Bring coordinates that a file gives in microns into the frame of its slide."""
-    if bag.coords is None or not (bag.mpp and bag.step and mpp):
-        return bag
-    scale = bag.mpp / mpp
-    coords = (bag.coords * scale).round().astype(bag.coords.dtype)
-    return replace(bag, coords=coords, step=bag.step * scale, mpp=mpp)
+def imported_bag(plan: Plan, slide: SlideRow) -> Bag:
+    from hemil.encode.feature_files import import_features
+
+    assert slide.features
+    tiles = plan.made(product("tiles", slide.slide_id))
+    return import_features(slide.features, slide.mpp or (tiles.facts["mpp"] if tiles else None))
 
 
 def import_features(plan: Plan, job: Job, threads: int) -> None:
-    from hemil.encode.feature_files import import_features
-
     for slide, _ in plan.remaining(job, "bag", job.encoder):
-        assert slide.features
-        tiles = plan.made(product("tiles", slide.slide_id))
         bag: Bag | UnusableSlide
         try:
-            bag = import_features(slide.features)
-            bag = _in_slide_pixels(bag, tiles.facts["mpp"] if tiles else None)
+            bag = imported_bag(plan, slide)
         except UnusableSlide as error:
             bag = error
         _store(plan, job, slide.slide_id, bag)

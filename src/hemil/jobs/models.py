@@ -1,12 +1,12 @@
 """Jobs that train aggregators and predict with them."""
 
-from collections.abc import Iterable
 from pathlib import Path
 
 from hemil import mil
 from hemil.cohort.study import SlideRow
 from hemil.errors import HemilError
 from hemil.jobs.listing import refuse_many_exclusions
+from hemil.jobs.mixtures import feature_source, tile_side
 from hemil.jobs.plan import Job, Plan, product
 from hemil.slide import COLOUR_RULE
 from hemil.store import read_bag, remove, write_json, write_prediction
@@ -34,26 +34,13 @@ def _usable(
     return usable
 
 
-def _feature_source(
-    plan: Plan, encoder: str, slide_ids: Iterable[str], trained_on: str | None = None
-) -> str | None:
-    """Return the encoder that the slides' imported files name. Refuse a mixture of equal width."""
-    examples = {trained_on: "the training slides"} if trained_on else {}
-    for slide_id in slide_ids:
-        if source := plan.need(product("bag", encoder, slide_id)).facts.get("source"):
-            examples.setdefault(source, f"slide '{slide_id}'")
-    if len(examples) > 1:
-        found = ", ".join(f"'{source}' for {slides}" for source, slides in examples.items())
-        raise HemilError(f"The feature files name different encoders: {found}. Use one for all.")
-    return next(iter(examples), None)
-
-
 def train_fold(plan: Plan, job: Job, threads: int) -> None:
     name = product("fold", job.encoder, job.aggregator, job.fold)
     if not plan.begin(name):
         return
     refuse_many_exclusions(plan)
-    _feature_source(plan, job.encoder, job.slide_ids)
+    feature_source(plan, job.encoder, job.slide_ids)
+    tile_side(plan, job.encoder, job.slide_ids)
     without = plan.excluded(product("bag", job.encoder, slide_id) for slide_id in job.slide_ids)
     train, val = (_usable(plan, job, slides, without) for slides in plan.fold_slides(job.fold))
     checkpoint = plan.checkpoint(name, without)
@@ -99,7 +86,8 @@ def save_model(plan: Plan, job: Job, threads: int) -> None:
         mask=plan.config.mask,
         colour_rule=COLOUR_RULE,
         rule=rule,
-        feature_source=_feature_source(plan, job.encoder, training),
+        feature_source=feature_source(plan, job.encoder, training),
+        tile_um=tile_side(plan, job.encoder, training),
     )
     for scheme, members in folds.items():
         rows = mil.out_of_fold(members, study.classes, study.positive, rule) if members else []
@@ -112,7 +100,9 @@ def save_model(plan: Plan, job: Job, threads: int) -> None:
 
 def predict_slides(plan: Plan, job: Job, threads: int) -> None:
     model = mil.load_model(plan.results.model(job.encoder, job.aggregator))
-    _feature_source(plan, job.encoder, job.slide_ids, model.feature_source)
+    feature_source(plan, job.encoder, job.slide_ids, model.feature_source)
+    if model.tile_um:
+        tile_side(plan, job.encoder, job.slide_ids, model.tile_um)
     for slide, name in plan.remaining(job, "scores", job.encoder, job.aggregator):
         path = plan.results.scores(job.encoder, job.aggregator, slide.slide_id)
         if without := plan.excluded([product("bag", job.encoder, slide.slide_id)]):

@@ -18,6 +18,7 @@ from hemil.mil.scaling import Scaler
 from hemil.mil.trainer import score
 from hemil.mil.weights import read_tensors
 from hemil.store import Bag, Prediction, check_format, read_json
+from hemil.store.bags import scales_differ
 
 UNLIKE_TRAINING = "unlike the training slides"
 FOLDS_DISAGREE = "folds disagree"
@@ -79,6 +80,8 @@ class Model:
     linked: bool
     """Whether training linked tiles to their neighbours."""
     folds: list[Fold]
+    tile_um: float | None = None
+    """The side of imported training tiles in microns, where known."""
 
     @property
     def n_features(self) -> int:
@@ -112,6 +115,19 @@ class Model:
             raise HemilError(
                 f"The model takes {self.n_features} features a tile, but the bag's shape is "
                 f"{shape}. Use features of the encoder it was trained on, '{self.encoder_name}'."
+            )
+        source, trained_um, bag_um = self.feature_source, self.tile_um, bag.tile_um
+        if self.encoder_folder:
+            source, trained_um = self.encoder_name, self.tiles.size_px * self.tiles.mpp
+            bag_um = bag.step * bag.mpp if bag.step and bag.mpp else None
+        if source and bag.encoder not in ("", source, self.encoder_name):
+            raise HemilError(
+                f"The bag is of the encoder '{bag.encoder}'. Use the model's own, '{source}'."
+            )
+        if trained_um and bag_um and scales_differ(trained_um, bag_um):
+            raise HemilError(
+                f"The bag's tiles span {bag_um:.0f} microns, and the model's {trained_um:.0f}. "
+                "Tile the slide as the training slides were."
             )
         if shape[0] == 0:
             raise UnusableSlide("its bag has no tiles")
@@ -159,6 +175,7 @@ def load_model(folder: str | Path) -> Model:
             calibration=Calibration(**saved["calibration"]),
             novelty_limit=saved["novelty_limit"],
             linked=saved["linked"],
+            tile_um=saved.get("tile_um"),
             folds=[
                 Fold(fold_file(folder, fold), settings, [outputs.index(name) for name in classes])
                 for fold, outputs in enumerate(saved["fold_outputs"])

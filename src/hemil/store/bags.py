@@ -1,6 +1,7 @@
 """A slide's tile features and positions, stored as Zarr."""
 
 import zlib
+from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -9,7 +10,7 @@ import numpy as np
 from jaxtyping import Float32, Int64
 
 from hemil.errors import HemilError
-from hemil.store.files import atomic, check_format
+from hemil.store.files import atomic, check_format, read_json
 
 if TYPE_CHECKING:
     from torch_geometric.data import Data
@@ -32,6 +33,10 @@ class Bag:
     size_px: int | None = None
     """Side of a tile as the encoder was given it, where known."""
     encoder: str = ""
+    in_microns: bool = False
+    """Whether `coords` are microns, for want of the slide's scale. `mpp` is then 1."""
+    tile_um: float | None = field(default=None, compare=False)
+    """Side of a tile in microns, where the bag has just been imported and that is known."""
     flaws: dict[str, float] = field(default_factory=dict, compare=False)
     """The shares of `blurred` and `inked` tiles, where the bag has just been embedded."""
 
@@ -40,6 +45,14 @@ class Bag:
         from hemil.mil.graph import to_pyg  # Only on use: the store stands below the models.
 
         return to_pyg(self)
+
+
+def scales_differ(side: float, other: float) -> bool:
+    """Whether tiles' sides are nearer to a step of magnification apart than to being equal.
+
+    What scanners call 20x differs by up to a fifth.
+    """
+    return max(side, other) > 2**0.5 * min(side, other)
 
 
 def _checksum(arrays: dict[str, np.ndarray]) -> int:
@@ -61,6 +74,7 @@ def write_bag(path: Path, bag: Bag) -> None:
         "mpp": None if bag.mpp is None else float(bag.mpp),
         "step": None if bag.step is None else float(bag.step),
         "size_px": None if bag.size_px is None else int(bag.size_px),
+        "in_microns": bag.in_microns,
         "arrays": list(arrays),
         "crc32": _checksum(arrays),
     }
@@ -70,6 +84,13 @@ def write_bag(path: Path, bag: Bag) -> None:
             # Equal chunks: Zarr pads the last one to full size.
             rows = -(-len(array) // -(-len(array) // CHUNK_ROWS))
             group.create_array(name, data=array, chunks=(rows, array.shape[1]), compressors=None)
+
+
+def bag_attributes(path: Path) -> dict[str, Any]:
+    """Return what a bag says of itself, without Zarr. Reading it says why there is nothing."""
+    with suppress(OSError, HemilError, KeyError):
+        return read_json(path / "zarr.json")["attributes"]
+    return {}
 
 
 def read_bag(path: Path) -> Bag:
@@ -95,4 +116,5 @@ def read_bag(path: Path) -> Bag:
     if _checksum(arrays) != attributes["crc32"]:
         raise damaged("its checksum does not match")
     described = {key: attributes[key] for key in ("step", "mpp", "size_px", "encoder")}
+    described["in_microns"] = attributes.get("in_microns", False)
     return Bag(arrays["features"], arrays.get("coords"), **described)

@@ -105,6 +105,7 @@ def _read_own_bag(path: Path) -> Contents:
         "level0_mpp": bag.mpp,
         "patch_size": bag.size_px,
         "patch_size_level0": bag.step,
+        "in_microns": bag.in_microns,
     }
     return Contents(bag.features, bag.coords, described)
 

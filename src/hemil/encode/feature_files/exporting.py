@@ -18,7 +18,20 @@ def export_features(bag: Bag, path: Path, layout: Layout, slide_id: str) -> None
     """Write one slide's files under the folder `path`."""
     if layout not in LAYOUTS:
         raise HemilError(f"There is no layout '{layout}'. Use one of: {', '.join(LAYOUTS)}.")
-    LAYOUTS[layout](bag, path, slide_id)
+    LAYOUTS[layout](bag, slide_id, *exported_files(path, layout, slide_id, bag.encoder))
+
+
+def exported_files(folder: Path, layout: Layout, slide_id: str, encoder: str) -> list[Path]:
+    """Return where a slide's files go."""
+    names = {
+        "clam": [f"h5_files/{slide_id}.h5", f"pt_files/{slide_id}.pt"],
+        "trident": [
+            f"patches/{slide_id}_patches.h5",
+            f"features_{encoder or 'hemil'}/{slide_id}.h5",
+        ],
+        "stamp": [f"{slide_id}.h5"],
+    }
+    return [folder / name for name in names[layout]]
 
 
 def _write_hdf5(
@@ -36,6 +49,11 @@ def _write_hdf5(
                 file[name].attrs.update({k: v for k, v in values.items() if v is not None})
 
 
+def _scale(bag: Bag) -> Attributes:
+    """Return what importing needs, beyond a layout's own attributes, to place the tiles."""
+    return {"level0_mpp": bag.mpp, "in_microns": 1 if bag.in_microns else None}
+
+
 def _lacks(what: str, slide_id: str, layout: str) -> HemilError:
     return HemilError(
         f"The {layout} layout needs {what}, which the features of slide '{slide_id}' came "
@@ -43,7 +61,7 @@ def _lacks(what: str, slide_id: str, layout: str) -> HemilError:
     )
 
 
-def _write_clam(bag: Bag, folder: Path, slide_id: str) -> None:
+def _write_clam(bag: Bag, slide_id: str, h5: Path, pt: Path) -> None:
     import torch
 
     features = np.asarray(bag.features, np.float32)
@@ -53,19 +71,19 @@ def _write_clam(bag: Bag, folder: Path, slide_id: str) -> None:
         "patch_level": 0,
         "downsample": (1.0, 1.0),
         "tile_size_px": bag.size_px,
-        "level0_mpp": bag.mpp,
+        **_scale(bag),
     }
     _write_hdf5(
-        folder / "h5_files" / f"{slide_id}.h5",
+        h5,
         {"features": features, "coords": bag.coords},
         {"coords": grid, "features": {"encoder": bag.encoder}},
     )
     # Given a path, torch would write the temporary name into the archive.
-    with atomic(folder / "pt_files" / f"{slide_id}.pt") as partial, partial.open("wb") as file:
+    with atomic(pt) as partial, partial.open("wb") as file:
         torch.save(torch.tensor(features), file)
 
 
-def _write_trident(bag: Bag, folder: Path, slide_id: str) -> None:
+def _write_trident(bag: Bag, slide_id: str, patches: Path, features: Path) -> None:
     if bag.coords is None or not bag.step:
         raise _lacks("tile positions", slide_id, "trident")
     side = round(bag.step)
@@ -75,24 +93,22 @@ def _write_trident(bag: Bag, folder: Path, slide_id: str) -> None:
         "patch_size": size_px,
         "patch_size_level0": side,
         "overlap": 0,
-        "level0_mpp": bag.mpp,
+        **_scale(bag),
     }
     if bag.mpp:
         # Trident works out a tile's level-0 side from the ratio of these two, so it is exact.
         magnification = max(1, round(MPP_AT_1X / bag.mpp))
         grid["level0_magnification"] = magnification
         grid["target_magnification"] = magnification * size_px / side
+    _write_hdf5(patches, {"coords": bag.coords}, {"coords": grid})
     _write_hdf5(
-        folder / "patches" / f"{slide_id}_patches.h5", {"coords": bag.coords}, {"coords": grid}
-    )
-    _write_hdf5(
-        folder / f"features_{bag.encoder or 'hemil'}" / f"{slide_id}.h5",
+        features,
         {"features": np.asarray(bag.features, np.float32), "coords": bag.coords},
         {"coords": grid, "features": {"name": slide_id, "encoder": bag.encoder}},
     )
 
 
-def _write_stamp(bag: Bag, folder: Path, slide_id: str) -> None:
+def _write_stamp(bag: Bag, slide_id: str, h5: Path) -> None:
     if bag.coords is None or not bag.step or not bag.mpp:
         raise _lacks("tile positions and a scale", slide_id, "stamp")
     described = {
@@ -101,17 +117,17 @@ def _write_stamp(bag: Bag, folder: Path, slide_id: str) -> None:
         "tile_size_px": bag.size_px,
         "extractor": bag.encoder,
         "feat_type": "tile",
-        "level0_mpp": bag.mpp,
+        **_scale(bag),
     }
     # STAMP's own float16 would round the features, and overflow beyond 65,504.
     arrays: dict[str, np.ndarray | None] = {
         "feats": np.asarray(bag.features, np.float32),
         "coords": (bag.coords * bag.mpp).astype(np.float32),
     }
-    _write_hdf5(folder / f"{slide_id}.h5", arrays, {"/": described})
+    _write_hdf5(h5, arrays, {"/": described})
 
 
-LAYOUTS: dict[str, Callable[[Bag, Path, str], None]] = {
+LAYOUTS: dict[str, Callable[..., None]] = {
     "clam": _write_clam,
     "trident": _write_trident,
     "stamp": _write_stamp,

@@ -1,23 +1,27 @@
 """A bag from a feature file made elsewhere."""
 
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
 
 from hemil.encode.feature_files.containers import READERS
 from hemil.encode.feature_files.contents import BadContents, Contents
+from hemil.encode.feature_files.exporting import MPP_AT_1X
 from hemil.encode.feature_files.step import choose_step, measure_step
 from hemil.errors import HemilError, UnusableSlide
 from hemil.store import Bag
 
 # The oldest STAMP files count pixels of 224 px tiles that span 256 microns.
 OLD_STAMP_PX, OLD_STAMP_UM = 224, 256
+MIN_MEASURED_TILES = 8  # Fewer may all lie apart, so their distance is no sure sign of their size.
 
 
-def import_features(path: Path) -> Bag:
+def import_features(path: Path, mpp: float | None = None) -> Bag:
     """Read one slide's features. An empty or unreadable file raises `UnusableSlide`.
 
-    STAMP's files give microns and not the slide's scale, so their bags have an `mpp` of 1.
+    `mpp` is the slide's scale. It turns positions in microns, as STAMP's are, into pixels, and
+    never moves those that are pixels already.
     """
     read = READERS.get(path.suffix.lower())
     if read is None:
@@ -27,16 +31,13 @@ def import_features(path: Path) -> Bag:
     try:
         contents = read(path)
         features = _finite_features(contents, path)
-        coords, step, mpp = _place_tiles(contents)
+        bag = _place_tiles(features, contents, mpp)
     except BadContents as error:
         raise UnusableSlide(f"{path} {error}.") from error
     size_px = _number(contents, "tile_size_px") or _number(contents, "patch_size")
     encoder = contents.attributes.get("encoder", contents.attributes.get("extractor"))
-    return Bag(
-        features,
-        coords,
-        step,
-        mpp,
+    return replace(
+        bag,
         size_px=round(size_px) if size_px else None,
         encoder=encoder if isinstance(encoder, str) else "",
     )
@@ -82,11 +83,23 @@ def _stated_step_um(contents: Contents) -> float | None:
     return _number(contents, "tile_size_um") or older
 
 
-def _place_tiles(contents: Contents) -> tuple[np.ndarray | None, float | None, float | None]:
-    """Return the bag's `coords`, `step` and `mpp`."""
-    mpp = _number(contents, "level0_mpp")
+def _tile_um(contents: Contents, step_px: float | None, mpp: float | None) -> float | None:
+    """Return the side of tiles placed in pixels, by the slide's scale or else by Trident's."""
+    side_px = _number(contents, "patch_size_level0") or _stated_step_px(contents) or step_px
+    if not mpp and (magnification := _number(contents, "level0_magnification")):
+        mpp = MPP_AT_1X / magnification
+    if side_px and mpp:
+        return side_px * mpp
+    size_px, target = _number(contents, "patch_size"), _number(contents, "target_magnification")
+    return size_px * MPP_AT_1X / target if size_px and target else None
+
+
+def _place_tiles(features: np.ndarray, contents: Contents, slide_mpp: float | None) -> Bag:
+    is_marked = bool(np.any(contents.attributes.get("in_microns")))
+    stated_mpp = None if is_marked else _number(contents, "level0_mpp")
+    mpp = slide_mpp or stated_mpp
     if contents.coords is None:
-        return None, None, mpp
+        return Bag(features, mpp=mpp)
     coords = contents.coords.astype(np.float64)
     if coords.shape != (len(contents.features), 2):
         raise BadContents(
@@ -100,15 +113,26 @@ def _place_tiles(contents: Contents) -> tuple[np.ndarray | None, float | None, f
     step_um = _stated_step_um(contents)
     step = choose_step(step_um or _stated_step_px(contents), measured)
     if step is None or (measured is None and len(coords) > 1):
-        return None, None, mpp  # A lone tile of unknown size, or placeholders such as all zeros.
+        return Bag(features, mpp=mpp)  # A lone tile of unknown size, or placeholders like zeros.
 
-    unit_um = 1.0 if step_um else None
+    unit_um = 1.0 if step_um or is_marked else None
     if not step_um and contents.is_stamp and round(step) == OLD_STAMP_PX:
         unit_um = OLD_STAMP_UM / OLD_STAMP_PX
-    scale = 1.0
-    if unit_um:
-        mpp = mpp or 1.0
-        scale = unit_um / mpp
+    # A file that states its scale was made from pixels at that scale, so it leads back to them.
+    scale = unit_um / (stated_mpp or slide_mpp or 1.0) if unit_um else 1.0
     if step * scale < 1:
         raise BadContents(f"has tiles {step:g} apart. Give `coords` in level-0 pixels")
-    return np.rint(coords * scale).astype(np.int64), round(step * scale, 6), mpp
+    tile_um: float | None
+    if unit_um:
+        tile_um = (step_um or step) * scale * (mpp or 1.0)
+    else:
+        tile_um = _tile_um(contents, step if len(coords) >= MIN_MEASURED_TILES else None, mpp)
+    in_microns = bool(unit_um and not mpp)
+    return Bag(
+        features,
+        np.rint(coords * scale).astype(np.int64),
+        round(step * scale, 6),
+        1.0 if in_microns else mpp,
+        in_microns=in_microns,
+        tile_um=tile_um,
+    )

@@ -1,0 +1,69 @@
+"""Imported features that must not be pooled: of different encoders, or different scales."""
+
+from collections.abc import Iterable
+
+from hemil.cohort.words import counted, some
+from hemil.errors import HemilError
+from hemil.jobs.plan import Plan, product
+from hemil.store.bags import bag_attributes, scales_differ
+
+
+def feature_source(
+    plan: Plan, encoder: str, slide_ids: Iterable[str], trained_on: str | None = None
+) -> str | None:
+    """Return the encoder that the slides' imported files name. Refuse a mixture of equal width."""
+    examples = {trained_on: "the training slides"} if trained_on else {}
+    for slide_id in slide_ids:
+        if source := plan.need(product("bag", encoder, slide_id)).facts.get("source"):
+            examples.setdefault(source, f"slide '{slide_id}'")
+    if len(examples) > 1:
+        found = ", ".join(f"'{source}' for {slides}" for source, slides in examples.items())
+        raise HemilError(f"The feature files name different encoders: {found}. Use one for all.")
+    return next(iter(examples), None)
+
+
+def _tile_um(plan: Plan, encoder: str, slide_id: str) -> float | None:
+    stamp = plan.need(product("bag", encoder, slide_id))
+    bag = plan.results.bag(encoder, slide_id)
+    if "tile_um" in stamp.facts or not bag_attributes(bag).get("step"):
+        return stamp.facts.get("tile_um")
+    from hemil.jobs.bags import imported_bag  # An earlier hemil did not note the scale.
+
+    return imported_bag(plan, plan.slides[slide_id]).tile_um
+
+
+def tile_side(
+    plan: Plan, encoder: str, slide_ids: Iterable[str], trained_on: float | None = None
+) -> float | None:
+    """Return the usual side of imported tiles in microns, where known. Refuse a mixture."""
+    if plan.encoder(encoder).kind != "imported":
+        return None
+    sides = {i: side for i in slide_ids if (side := _tile_um(plan, encoder, i))}
+    if not sides:
+        return trained_on
+    usual = trained_on or sorted(sides.values())[len(sides) // 2]
+    if odd := [f"'{i}' ({side:.0f})" for i, side in sides.items() if scales_differ(side, usual)]:
+        raise HemilError(
+            f"The feature files were tiled at different scales: tiles span {usual:.0f} microns in "
+            f"{'the training slides' if trained_on else 'most'}, but not in "
+            f"{counted(len(odd), 'slide')}: {some(odd)}. Extract those again at the same "
+            "magnification, or take them off the sheet. If a scale is wrong, correct the sheet's "
+            "`mpp`."
+        )
+    return usual
+
+
+def unknown_scales(plan: Plan) -> list[str]:
+    """Say where tiles differ in pixels, and nothing tells whether they do in microns too."""
+    notes = []
+    for encoder in (entry.name for entry in plan.config.encoders if entry.kind == "imported"):
+        stamps = filter(None, (plan.made(product("bag", encoder, i)) for i in plan.slides))
+        unknown = [stamp.facts for stamp in stamps if not stamp.facts.get("tile_um")]
+        steps = [facts["step"] for facts in unknown if facts.get("step")]
+        if steps and scales_differ(min(steps), max(steps)):
+            notes.append(
+                f"Imported tiles lie {min(steps):.0f} to {max(steps):.0f} pixels apart, and their "
+                "files state no scale. That is right for scans of different resolutions that were "
+                "tiled alike. Fill in the sheet's `mpp` or `path`, and hemil checks it."
+            )
+    return notes
