@@ -29,6 +29,13 @@ def check_colour_rule(model: "Model") -> None:
         )
 
 
+def scale_for(path: Path, mpp: float | None) -> float | None:
+    """Return `mpp` for a slide that states no plausible scale. Any other keeps its own."""
+    from hemil.slide.reader import lacks_scale
+
+    return mpp if mpp is not None and lacks_scale(path) else None
+
+
 def tile_slide(opened: "slide.Slide", *, mask: str = "tissue", **tiles: float) -> "slide.TileGrid":
     """Find a slide's tissue and tiles. `size_px` and `mpp` are as in the config's `tiles`."""
     settings = TileSettings.model_validate(tiles), MaskSettings.model_validate({"method": mask})
@@ -68,14 +75,14 @@ def load_bag(path: str | Path) -> Bag:
 def predict(
     model: "Model", *paths: str | Path, mpp: float | None = None, threads: int | None = None
 ) -> list[Prediction]:
-    """Tile, embed and classify slides as the model's training run did."""
+    """Tile, embed and classify slides as the model's training run did. `mpp` fills a gap only."""
     if model.encoder_folder is None:
         raise HemilError("This model learnt from imported features: call `model.predict(bag)`.")
     check_colour_rule(model)
     encoder = load_encoder(model.encoder_folder, threads=threads)
     predictions = []
     for path in paths:
-        with slide.open_slide(Path(path), mpp) as opened:
+        with slide.open_slide(Path(path), scale_for(Path(path), mpp)) as opened:
             grid = slide.tile_slide(opened, model.tiles, model.mask)
             predictions.append(model.predict(embed_slide(encoder, opened, grid)))
     return predictions

@@ -196,3 +196,20 @@ rule count:
     edit_sheet(study, lambda rows: rows.pop())
     run([BIN / "snakemake", "count", "--cores", "2"], cwd=study)
     assert int((study / "count.txt").read_text()) == 1 + 15
+
+
+def test_a_model_that_fails_holds_back_no_other(tmp_path):
+    rng = np.random.default_rng(0)
+    rows = [{"features": f"{n}.zarr", "label": "ab"[n % 2]} for n in range(20)]
+    for row in rows:
+        write_bag(tmp_path / row["features"], Bag(rng.normal(size=(5, 4)).astype(np.float32)))
+    write_table(tmp_path / "sheet.tsv", list(rows[0]), rows)
+    wild = {"name": "wild", "kind": "abmil", "learning_rate": 1e30, "epochs": 1}
+    aggregators = [wild, {"kind": "mean", "epochs": 1}]
+    own = {"samples": "sheet.tsv", "encoders": "imported", "aggregators": aggregators}
+    write_config(tmp_path, TINY | own)
+    printed = snakemake(tmp_path, fails=True)
+    for text in (printed, (tmp_path / "results/report.html").read_text()):
+        assert "No results for the model imported/wild: Training of" in text
+    assert {row["aggregator"] for row in read_table(tmp_path / "results/metrics.tsv")} == {"mean"}
+    assert due(tmp_path)["save_model"] == {"imported/wild"}

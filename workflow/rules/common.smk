@@ -14,6 +14,7 @@ from hemil.config import parse_config
 from hemil.config.file import read_yaml
 from hemil.errors import HemilError
 from hemil.jobs import demo
+from hemil.jobs.failures import describe_failures
 from hemil.jobs.gpus import SLOTS_PER_GPU, visible_gpus
 from hemil.jobs.plan import load_plan
 from hemil.jobs.planner import make_plan
@@ -144,3 +145,5 @@ def finish():
     page = PLAN.results.root / "report.html"
     if PLAN.ready and Path(PLAN.ready).exists() and page.exists():
         logger.info(f"The report is {page.absolute()}")
+    if failed := describe_failures(PLAN):
+        stop("\n".join([*failed, "The other models are done. Mend this, and run again."]))

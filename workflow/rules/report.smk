@@ -30,7 +30,9 @@ rule write_report:
         comparisons=ancient(f"{RESULTS}/comparisons.tsv"),
     output:
         html=report(f"{RESULTS}/report.html", caption="../report/report.rst", category="Report"),
-        figures=report(directory(f"{RESULTS}/figures"), patterns=["{name}.svg"], category="Figures"),
+        figures=report(
+            directory(f"{RESULTS}/.state/figures"), patterns=["{name}.svg"], category="Figures"
+        ),
     log:
         "logs/write_report.log",
     conda:
@@ -53,7 +55,7 @@ rule write_paper:
         site_metrics=ancient(f"{RESULTS}/site_metrics.tsv"),
         comparisons=ancient(f"{RESULTS}/comparisons.tsv"),
     output:
-        folder=directory(f"{RESULTS}/paper"),
+        page=f"{RESULTS}/paper/README.md",
     log:
         "logs/write_paper.log",
     conda:

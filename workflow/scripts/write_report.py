@@ -1,4 +1,6 @@
-from hemil.jobs.runner import run_summary
-from hemil.report import write_report
+from pathlib import Path
 
-run_summary(snakemake, lambda plan: write_report(plan.study, plan.config, plan.results))
+from hemil.jobs.runner import run_summary
+from hemil.jobs.summaries import write_report
+
+run_summary(snakemake, lambda plan: write_report(plan, Path(snakemake.output.figures)))

@@ -1,10 +1,16 @@
 """`hemil export`: embeddings in other tools' layouts, or a model as one archive."""
 
 import argparse
+import os
 import zipfile
+from collections.abc import Iterable
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from hemil.errors import HemilError
+
+if TYPE_CHECKING:
+    from hemil.encode.feature_files import Layout
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -17,15 +23,29 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--format", choices=["clam", "trident", "stamp"], help="the layout of the feature files"
     )
+    parser.add_argument("--overwrite", action="store_true", help="replace files that are there")
 
 
-def export_model(folder: Path, out: Path) -> None:
+def _refuse_to_replace(files: Iterable[Path]) -> None:
+    from hemil.cohort.words import some
+
+    if found := [str(file) for file in files if os.path.lexists(file)]:
+        raise HemilError(
+            f"The export would replace {some(found, 3)}. Give another --out, or add --overwrite."
+        )
+
+
+def export_model(folder: Path, out: Path, overwrite: bool = False) -> None:
     """Write a zip file that unpacks to the model folder."""
     from hemil.jobs.fingerprints import files_under
     from hemil.store import atomic
 
     if out.suffix.lower() != ".zip":
         raise HemilError(f"A model is exported as a zip file. Give `--out {out}.zip`.")
+    if out.is_dir():
+        raise HemilError(f"{out} is a folder. Give the name of a zip file as --out.")
+    if not overwrite:
+        _refuse_to_replace([out])
     files = files_under(folder)
     with atomic(out) as partial, zipfile.ZipFile(partial, "w") as archive:
         for file in files:
@@ -37,7 +57,7 @@ def _current_bags(folder: Path) -> list[Path]:
     """Return a folder's bags. In a study, older ones may be of an earlier encoder's making."""
     from hemil.jobs.plan import load_plan, product
     from hemil.store import Results
-    from hemil.store.files import is_partial
+    from hemil.store.ledger import is_partial
 
     bags = [bag for bag in sorted(folder.glob("*.zarr")) if not is_partial(bag)]
     folder = folder.resolve()
@@ -51,10 +71,14 @@ def _current_bags(folder: Path) -> list[Path]:
     return current
 
 
-def export_embeddings(source: Path, out: Path, layout: str | None) -> None:
+def export_embeddings(
+    source: Path, out: Path, layout: "Layout | None", overwrite: bool = False
+) -> None:
     from hemil.encode.feature_files import export_features
+    from hemil.encode.feature_files.exporting import exported_files
     from hemil.progress import Progress
     from hemil.store import read_bag
+    from hemil.store.bags import bag_attributes
 
     bags = [source] if source.suffix == ".zarr" else _current_bags(source)
     if not bags:
@@ -64,16 +88,21 @@ def export_embeddings(source: Path, out: Path, layout: str | None) -> None:
         )
     if layout is None:
         raise HemilError("Say which tool the files are for: `--format clam`, `trident` or `stamp`.")
+    if not overwrite:
+        encoders = {bag.stem: bag_attributes(bag).get("encoder", "") for bag in bags}
+        _refuse_to_replace(
+            f for pair in encoders.items() for f in exported_files(out, layout, *pair)
+        )
     progress = Progress("export", len(bags), "slides")
     for bag in bags:
-        export_features(read_bag(bag), out, layout, bag.stem)  # type: ignore[arg-type]
+        export_features(read_bag(bag), out, layout, bag.stem)
         progress.advance()
     print(f"Wrote {len(bags)} slides' features under {out}.")
 
 
 def run(args: argparse.Namespace) -> int:
     if (args.source / "model.json").exists():
-        export_model(args.source, args.out)
+        export_model(args.source, args.out, args.overwrite)
     else:
-        export_embeddings(args.source, args.out, args.format)
+        export_embeddings(args.source, args.out, args.format, args.overwrite)
     return 0

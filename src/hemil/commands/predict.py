@@ -11,7 +11,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     )
     parser.add_argument("--out", type=Path, required=True, metavar="DIR", help="where results go")
     parser.add_argument(
-        "--mpp", type=float, help="microns a pixel of all slides named here, over their files' own"
+        "--mpp", type=float, help="microns a pixel of the slides that state no plausible scale"
     )
     parser.add_argument("--threads", type=int, help="CPU threads (default: all)")
 

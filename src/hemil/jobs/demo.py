@@ -10,7 +10,9 @@ from pathlib import Path
 import numpy as np
 
 from hemil.config import Config
+from hemil.errors import HemilError
 from hemil.store import Results, atomic, write_table
+from hemil.store.ledger import entries
 
 TILES = {"size_px": 64, "mpp": 1.0}
 ENCODERS = [{"kind": "simsiam", "epochs": 1, "batch_size": 64, "pool_tiles": 1024}]
@@ -91,6 +93,8 @@ def write_slide(path: Path, pixels: np.ndarray, mpp: float = TILES["mpp"]) -> No
 
 def write_cohort(folder: Path, n_train: int = N_TRAIN, n_test: int = N_TEST) -> None:
     """Write slides, lesion outlines and `samples.tsv` into a new folder."""
+    if entries(folder):
+        raise HemilError(f"The demo would replace the files in {folder}. Move or delete them.")
     rows = []
     with atomic(folder) as partial:
         for number in range(n_train + n_test):

@@ -11,6 +11,7 @@ from hemil.jobs.fingerprints import digest
 from hemil.jobs.plan import FILE_COLUMNS, product
 from hemil.jobs.scheduling import LIGHT_JOB_FACTOR, Schedule
 from hemil.jobs.summaries import summary_paths
+from hemil.store.ledger import Ledger, Origin
 
 
 def _own_code(kind: str) -> str | None:
@@ -107,7 +108,10 @@ def plan_summaries(schedule: Schedule) -> None:
     ]
     settings = plan.config.model_dump(mode="json", exclude={"samples", "slides_per_job", "results"})
     summaries = [plan.results.root / "splits.tsv", *summary_paths(plan)]
-    is_whole = not plan.jobs and all(path.exists() for path in summaries)
+    ledger = Ledger(plan.results.root)
+    is_whole = not plan.jobs and all(
+        path.exists() and ledger.origin(path) is not Origin.CUT_SHORT for path in summaries
+    )
     inputs = (dict(plan.keys), plan.fingerprints, rows, settings)
     if schedule.is_due("ready", *inputs, keep=lambda _: is_whole):
         jobs = set(plan.jobs) - {plan.receipt("list_slides", "tiles")}

@@ -1,7 +1,9 @@
 """The plan of one run: the study as it stood at the start, and the jobs that are due."""
 
+import secrets
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
+from datetime import datetime
 from functools import cached_property
 from pathlib import Path
 from typing import Any
@@ -11,7 +13,7 @@ from pydantic import TypeAdapter
 from hemil.cohort.study import SlideRow, Study
 from hemil.config import AggregatorSettings, Config, EncoderSettings
 from hemil.errors import HemilError
-from hemil.jobs.fingerprints import digest
+from hemil.jobs.fingerprints import Fingerprints, Status, changed, digest, statuses
 from hemil.jobs.stamps import Stamp, Stamps
 from hemil.progress import Progress
 from hemil.store import Results, remove, write_text
@@ -33,6 +35,11 @@ class Job:
     fold: str = ""
     input_mb: int = 0
     """Size of the slide or feature files behind the job, which sets its memory and time."""
+
+
+def new_run() -> str:
+    """Name a run. Later ones sort after it."""
+    return f"{datetime.now():%Y%m%d-%H%M%S}-{secrets.token_hex(3)}"
 
 
 def product(*names: str) -> str:
@@ -66,6 +73,15 @@ class Plan:
     @cached_property
     def stamps(self) -> Stamps:
         return Stamps(self.results)
+
+    @cached_property
+    def inputs(self) -> Fingerprints:
+        return Fingerprints(self.results.state / "fingerprints.json")
+
+    @cached_property
+    def _being_read(self) -> dict[str, dict[Path, dict[Path, Status]]]:
+        """For each product that is begun, how its input files stood then."""
+        return {}
 
     @cached_property
     def slides(self) -> dict[str, SlideRow]:
@@ -133,7 +149,32 @@ class Plan:
         if self.made(name):
             return False
         self.stamps.forget(name)
+        sources = self._sources(name)
+        self._being_read[name] = {path: statuses(path) for path in sources}
+        for path, found in self.inputs.of(sources).items():
+            if found != sources[path]:
+                raise changed(path)
         return True
+
+    def _sources(self, name: str) -> dict[Path, str]:
+        """Return the sheets' files that a product is made from, with their planned fingerprints."""
+        match name.split("/"):
+            case ["tiles", slide_id]:
+                cells = [(slide_id, "path"), (slide_id, "mask")]
+            case ["stains", slide_id]:
+                cells = [(slide_id, "path")]
+            case ["bag", encoder, slide_id]:
+                is_imported = self.encoder(encoder).kind == "imported"
+                cells = [(slide_id, "features" if is_imported else "path")]
+            case ["encoder", encoder] if self.encoder(encoder).kind == "simsiam":
+                cells = [(s.slide_id, "path") for s in self.study.slides if s.is_training]
+            case _:
+                cells = []
+        return {
+            path: self.fingerprints[slide_id][column]
+            for slide_id, column in cells
+            if (path := getattr(self.slides[slide_id], column))
+        }
 
     def remaining(self, job: Job, *stage: str) -> Iterator[tuple[SlideRow, str]]:
         """Yield each slide of a job that is still to do, with its product, and log progress."""
@@ -144,6 +185,10 @@ class Plan:
             progress.advance()
 
     def finish(self, name: str, *paths: Path, **facts: Any) -> None:
+        """Stamp a product, unless a file that it was made from has been written to meanwhile."""
+        for path, before in self._being_read.pop(name, {}).items():
+            if statuses(path) != before:
+                raise changed(path)
         self.stamps.record(name, self.keys[name], self.run, paths, **facts)
 
     def workspace(self, name: str) -> Path:

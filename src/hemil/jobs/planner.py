@@ -5,8 +5,6 @@ additions to the sheet, and a moved slide is the same slide. So each product get
 its settings and its inputs' content, and only products without a matching stamp get a job.
 """
 
-import secrets
-from datetime import datetime
 from functools import partial
 
 from hemil.cohort.review import missing_inputs
@@ -15,23 +13,28 @@ from hemil.config import Config, EncoderSettings
 from hemil.config.encoders import local_source, source_key
 from hemil.errors import HemilError
 from hemil.jobs.cohort import open_study
-from hemil.jobs.fingerprints import fingerprint
 from hemil.jobs.listing import is_listed
 from hemil.jobs.model_planner import plan_model, plan_predictions, plan_summaries
-from hemil.jobs.plan import FILE_COLUMNS, Job, Plan, product
+from hemil.jobs.ownership import protect_users_files
+from hemil.jobs.plan import FILE_COLUMNS, Job, Plan, new_run, product
 from hemil.jobs.scheduling import LIGHT_JOB_FACTOR, Schedule
 from hemil.jobs.stamps import Stamp
 from hemil.store import Results
+from hemil.store.results import RECORDS, SUMMARY_FILES
 
 
 def make_plan(
     config: Config, *, cores: int = 1, embed_workers: int = 1, gpu_limit: int | None = None
 ) -> Plan:
     """Check the sheets and plan every stage. The target picks the jobs that it needs."""
+    if Results(config.results).model_fingerprints.exists():
+        raise HemilError(
+            f"{config.results} holds results of `hemil predict`, which would be lost. Set "
+            "`results` to another folder."
+        )
     study = open_study(config, Results(config.results))
     refuse(missing_inputs(study.slides, config))
-    run = f"{datetime.now():%Y%m%d-%H%M%S}-{secrets.token_hex(3)}"
-    plan = Plan(run, config, study, gpu_limit=gpu_limit)
+    plan = Plan(new_run(), config, study, gpu_limit=gpu_limit)
     sources = fingerprint_inputs(plan)
     schedule = Schedule(plan)
 
@@ -48,6 +51,8 @@ def make_plan(
             plan_model(schedule, encoder_name, aggregator_name)
             plan_predictions(schedule, encoder_name, aggregator_name, cores)
         plan_summaries(schedule)
+    tables = [*RECORDS, *SUMMARY_FILES] if plan.jobs else ["splits.tsv"]
+    protect_users_files(schedule, tables + ["paper/README.md"] * bool(plan.jobs and config.paper))
     if plan.jobs:
         plan.jobs[plan.start] = Job("start_run", "start")
     return plan
@@ -64,7 +69,8 @@ def fingerprint_inputs(plan: Plan) -> dict[str, str]:
         if not folder.exists():
             raise HemilError(f"Encoder '{name}' names the folder {folder}, which is not there.")
     paths = {path for columns in files.values() for path in columns.values()}
-    prints = fingerprint(paths | set(folders.values()), plan.results.state / "fingerprints.json")
+    prints = plan.inputs.of(paths | set(folders.values()), sampled=paths)
+    plan.inputs.save()
     for slide_id, columns in files.items():
         plan.fingerprints[slide_id] = {column: prints[path] for column, path in columns.items()}
     return {name: prints[folder] for name, folder in folders.items()}

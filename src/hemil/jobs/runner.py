@@ -12,6 +12,7 @@ from pathlib import Path
 from typing import Any
 
 from hemil.errors import HemilError
+from hemil.jobs.failures import attempt
 from hemil.jobs.gpus import claim_gpus, visible_gpus
 from hemil.jobs.plan import Job, Plan, load_plan
 from hemil.store import write_text
@@ -70,7 +71,8 @@ def run_job(snakemake: Any, work: Callable[[Plan, Job, int], None]) -> None:
             # CUDA reads this on first use, not when torch is imported.
             os.environ["CUDA_VISIBLE_DEVICES"] = ",".join(gpus)
             logger.info(f"On {socket.gethostname()}, {snakemake.threads} threads, GPUs {gpus}.")
-            work(plan, plan.jobs[receipt], snakemake.threads)
+            job = plan.jobs[receipt]
+            attempt(plan, job, lambda: work(plan, job, snakemake.threads))
         write_text(Path(receipt), "")
         logger.info("Done.")
 

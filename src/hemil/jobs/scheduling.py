@@ -33,7 +33,8 @@ class Schedule:
         self.plan = plan
         self.stamps: dict[str, Stamp] = {}
         """Of the products that are up to date."""
-        self._makers: dict[str, str] = {}
+        self.makers: dict[str, str] = {}
+        """The receipt of the job that makes each of the others."""
         self._sizes: dict[str, int] = {}
 
     def is_due(
@@ -73,7 +74,7 @@ class Schedule:
         **details: Any,
     ) -> str:
         """Add a job that waits for the products it `uses` and the receipts in `after`."""
-        needs = {self._makers[used] for used in uses if used in self._makers} | set(after)
+        needs = {self.makers[used] for used in uses if used in self.makers} | set(after)
         ids = list(slide_ids)
         receipt = self.plan.receipt(rule, name)
         self.plan.jobs[receipt] = Job(
@@ -84,7 +85,7 @@ class Schedule:
             input_mb=sum(map(self._input_bytes, ids)) >> 20,
             **details,
         )
-        self._makers.update(dict.fromkeys(makes, receipt))
+        self.makers.update(dict.fromkeys(makes, receipt))
         return receipt
 
     def add_batches(

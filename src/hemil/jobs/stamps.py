@@ -13,6 +13,13 @@ from typing import Any
 
 from hemil.jobs.fingerprints import files_under
 from hemil.store import Results, remove, write_json
+from hemil.store.ledger import Ledger, entries
+
+
+def _own_entries(path: Path) -> list[Path]:
+    """A note that the user keeps in a product's folder is no part of it."""
+    ledger = Ledger.over(path)
+    return ledger.own_files(path) if ledger else entries(path)
 
 
 @dataclass(frozen=True)
@@ -39,16 +46,28 @@ class Stamps:
     def _path(self, product: str) -> Path:
         return self.results.state / "stamps" / f"{product}.json"
 
+    def read(self, product: str) -> Stamp | None:
+        try:
+            return Stamp(**json.loads(self._path(product).read_bytes()))
+        except (FileNotFoundError, NotADirectoryError, ValueError, TypeError):
+            return None
+
+    def all(self) -> dict[str, Stamp]:
+        folder = self._path("any").parent
+        names = (str(path.relative_to(folder).with_suffix("")) for path in folder.rglob("*.json"))
+        return {name: stamp for name in names if (stamp := self.read(name))}
+
     def find(self, product: str, key: str) -> Stamp | None:
         """Return the product's stamp, if the product is whole and was made under `key`."""
-        root = self.results.root
+        root, stamp = self.results.root, self.read(product)
+        if stamp is None or stamp.key != key:
+            return None
         try:
-            stamp = Stamp(**json.loads(self._path(product).read_bytes()))
-            whole = stamp.key == key and all(
+            whole = all(
                 os.stat(f"{root}/{name}").st_size == size  # noqa: PTH116 (Path is 5x slower)
                 for name, size in stamp.sizes.items()
             )
-        except (FileNotFoundError, NotADirectoryError, ValueError, TypeError):
+        except (FileNotFoundError, NotADirectoryError):
             return None
         return stamp if whole else None
 
@@ -60,7 +79,7 @@ class Stamps:
         sizes = {
             str(file.relative_to(self.results.root)): file.stat().st_size
             for path in paths
-            if path.exists()
-            for file in files_under(path)
+            for entry in _own_entries(path)
+            for file in files_under(entry)
         }
         write_json(self._path(product), vars(Stamp(key, run, sizes, facts)))

@@ -7,7 +7,7 @@ from pathlib import Path
 
 import torch
 
-from hemil.api import check_colour_rule, usable_threads
+from hemil.api import check_colour_rule, scale_for, usable_threads
 from hemil.cohort import SlideRow, Study, read_sheets
 from hemil.cohort.intake.catalogue import FEATURE_SUFFIXES, Catalogue, find_files
 from hemil.cohort.review import missing_inputs
@@ -17,20 +17,23 @@ from hemil.config import Config, EncoderSettings
 from hemil.config.slides import MAX_MPP, MIN_MPP
 from hemil.errors import HemilError
 from hemil.jobs import bags, heatmaps, models, planner, slides
+from hemil.jobs.earlier import keep_earlier_predictions
 from hemil.jobs.fingerprints import fingerprint
 from hemil.jobs.listing import list_slides
 from hemil.jobs.model_planner import plan_predictions
-from hemil.jobs.plan import Job, Plan, product
+from hemil.jobs.ownership import adopt, open_ledger, protect_users_files, read_provenance
+from hemil.jobs.plan import Job, Plan, new_run, product
 from hemil.jobs.scheduling import Schedule
 from hemil.jobs.start import lock_study
 from hemil.jobs.summaries import ensemble_rows, write_predictions
 from hemil.mil import Model, load_model
 from hemil.slide import SLIDE_SUFFIXES, slide_files
 from hemil.store import Results, remove
-from hemil.store.files import remove_partial_files
+from hemil.store.ledger import Ledger
 
 logger = logging.getLogger(__name__)
 SHEET_SUFFIXES = (".tsv", ".csv", ".txt", ".xlsx")
+TABLES = ["slides.tsv", "predictions.tsv"]
 WORK = {
     "tile_slides": slides.tile_slides,
     "embed_slides": bags.embed_slides,
@@ -77,7 +80,7 @@ def _study(model: Model, sources: list[Path], mpp: float | None) -> Study:
     if mpp is not None and not MIN_MPP <= mpp <= MAX_MPP:
         raise HemilError(f"--mpp is {mpp}; it must lie between {MIN_MPP} and {MAX_MPP}.")
     rows = [
-        replace(row, split="unlabelled", mpp=row.mpp or mpp)
+        replace(row, split="unlabelled", mpp=row.mpp or (row.path and scale_for(row.path, mpp)))
         for source in sources
         for row in _rows(source, takes_features=model.encoder_folder is None)
     ]
@@ -112,12 +115,13 @@ def _plan(model: Model, folder: Path, study: Study, out: Path) -> Plan:
         product("model", *plan.models[0]): folder,
         product("encoder", encoder.name): model.encoder_folder or folder,
     }
-    prints = fingerprint(parts.values(), plan.results.state / "model-fingerprints.json")
+    prints = fingerprint(parts.values(), plan.results.model_fingerprints)
     plan.keys.update({name: prints[path] for name, path in parts.items()})
     schedule = Schedule(plan)
     planner.plan_tiles(schedule, 1)
     (planner.plan_embedding if model.encoder_folder else planner.plan_import)(schedule, encoder, 1)
     plan_predictions(schedule, *plan.models[0], 1)
+    protect_users_files(schedule, TABLES)
     return plan
 
 
@@ -125,18 +129,24 @@ def predict_to_folder(
     folder: Path, sources: list[Path], out: Path, mpp: float | None, threads: int | None
 ) -> int:
     """Write predictions and heatmaps under `out`, going on from what is there; count them."""
-    if Results(out).plan.exists():
+    results = Results(out)
+    if results.plan.exists() or read_provenance(out):
         raise HemilError(f"{out} holds a study's results, which would be lost. Give another --out.")
+    adopt(results)
+    Ledger(out).protect(out / name for name in TABLES)
     threads = usable_threads(threads)
     torch.set_num_threads(threads)
     model = load_model(folder)
     check_colour_rule(model)
     study = _study(model, sources, mpp)
-    with lock_study(Results(out)):
+    with lock_study(results):
+        open_ledger(results)
         plan = _plan(model, folder, study, out)
-        table = out / "predictions.tsv"
+        table, key = out / "predictions.tsv", plan.keys[product("model", *plan.models[0])]
+        if not plan.stamps.find("predictions", key):
+            keep_earlier_predictions(out, new_run())
         remove(table)
-        remove_partial_files(out)
+        plan.stamps.record("predictions", key, plan.run, [])
         for job in plan.jobs.values():
             if job.rule in WORK:
                 WORK[job.rule](plan, job, threads)

@@ -11,12 +11,12 @@ from filelock import AcquireReturnProxy, FileLock, Timeout
 from hemil.cohort import save_splits
 from hemil.device import cpu_name
 from hemil.errors import HemilError
+from hemil.jobs.earlier import keep_earlier_models, retire_summaries
 from hemil.jobs.gpus import visible_gpus
+from hemil.jobs.ownership import open_ledger
 from hemil.jobs.plan import Plan
 from hemil.jobs.scheduling import VERSIONS
-from hemil.jobs.summaries import retire_summaries
 from hemil.store import Results, remove, write_json, write_text
-from hemil.store.files import remove_partial_files
 
 FORMAT_VERSION = 1
 
@@ -62,8 +62,9 @@ def start_run(plan: Plan, log_folder: Path) -> None:
     for run in (results.state / "runs").iterdir():
         if run.name != plan.run:
             remove(run)
-    remove_partial_files(results.root)
-    retire_summaries(plan)
+    open_ledger(results)
+    retire_summaries(results.root)
+    keep_earlier_models(plan)
     plan.save()
     if not plan.study.obstacles:
         save_splits(plan.study, plan.config, results)

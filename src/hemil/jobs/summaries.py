@@ -1,14 +1,23 @@
 """Jobs that gather all slides and models into tables of predictions."""
 
+import logging
+import shutil
 from collections.abc import Iterable, Iterator
+from contextlib import suppress
 from functools import partial
 from pathlib import Path
 from typing import Any
 
+from hemil.errors import HemilError
+from hemil.jobs.failures import Model, as_finished, describe_failures, failures, finished_models
+from hemil.jobs.mixtures import unknown_scales
 from hemil.jobs.plan import Job, Plan, product
 from hemil.mil.calibration import call, describe_call
 from hemil.store import read_json, read_prediction, remove, write_table, write_text
+from hemil.store.ledger import Ledger
+from hemil.store.results import SUMMARY_FILES
 
+logger = logging.getLogger(__name__)
 COLUMNS = (
     *("encoder", "aggregator", "cohort", "slide_id", "patient_id"),
     *("split", "label", "predicted"),
@@ -18,40 +27,28 @@ LAST_COLUMNS = {
     "fold_predictions": ("fold",),
     "site_predictions": ("fold",),
 }
-SUMMARIES = (
-    "predictions.tsv",
-    "fold_predictions.tsv",
-    "site_predictions.tsv",
-    "metrics.tsv",
-    "site_metrics.tsv",
-    "comparisons.tsv",
-    "report.html",
-    "figures",
-)
 RULE = ("classes", "positive", "threshold", "shares")
-Model = tuple[str, str]
 Cells = dict[str, object]
 
 
 def summary_paths(plan: Plan) -> list[Path]:
-    names = [*SUMMARIES, "paper"] if plan.config.paper else SUMMARIES
+    names = [*SUMMARY_FILES, "figures", *["paper/README.md"] * bool(plan.config.paper)]
     return [plan.results.root / name for name in names]
 
 
-def retire_summaries(plan: Plan) -> None:
-    """Move the tables and report to `previous/`, so that a failed run leaves no stale figure."""
-    paths = [plan.results.root / name for name in (*SUMMARIES, "paper")]
-    if outdated := [path for path in paths if path.exists()]:
-        previous = plan.results.root / "previous"
-        remove(previous)
-        previous.mkdir()
-        for path in outdated:
-            path.rename(previous / path.name)
-
-
 def gather_results(plan: Plan, job: Job, threads: int) -> None:
-    """Drop the heatmaps of what have become training slides."""
+    """Drop what is left of failed models, and the heatmaps of what have become training slides."""
     results = plan.results
+    for model in failures(plan):
+        if not plan.made(product("model", *model)):
+            remove(results.model(*model))
+            remove(results.scores(*model, "any").parent)
+            remove(results.heatmap(*model, "any").parent)
+    if not finished_models(plan):
+        raise HemilError("\n".join(describe_failures(plan)))
+    # No job has read whole the slides that an earlier hemil has done.
+    with suppress(FileNotFoundError):
+        plan.inputs.of(path for s in plan.study.slides for path in (s.path, s.features) if path)
     for model in plan.models:
         for scores in results.scores(*model, "any").parent.glob("*.npz"):
             slide = plan.slides.get(scores.stem)
@@ -119,8 +116,23 @@ def write_predictions(plan: Plan, table: str, rows: Iterable[tuple[str, Cells]])
 
 def collect_predictions(plan: Plan) -> None:
     rows: list[tuple[str, Cells]] = []
-    for model in plan.models:
+    for model in finished_models(plan):
         found = [*_out_of_fold_rows(plan, model), *ensemble_rows(plan, model)]
         rows += sorted(found, key=lambda pair: str(pair[1]["slide_id"]))
     for table in LAST_COLUMNS:
         write_predictions(plan, table, rows)
+
+
+def write_report(plan: Plan, bundled: Path) -> None:
+    """Write the report. `bundled` gets its figures for Snakemake, which may empty that folder."""
+    from hemil import report
+
+    root = plan.results.root
+    study, config = as_finished(plan)
+    for note in unknown_scales(plan):
+        logger.warning(note)
+        study.warnings.append(note)
+    report.write_report(study, config, plan.results)
+    bundled.mkdir(parents=True, exist_ok=True)
+    for figure in Ledger(root).own_files(root / "figures"):
+        shutil.copyfile(figure, bundled / figure.name)

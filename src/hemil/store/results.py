@@ -1,7 +1,28 @@
 """Where each result of a study lives."""
 
+import re
 from dataclasses import dataclass
 from pathlib import Path
+
+SUMMARY_FILES = (
+    *("predictions.tsv", "fold_predictions.tsv", "site_predictions.tsv"),
+    *("metrics.tsv", "site_metrics.tsv", "comparisons.tsv"),
+    "report.html",
+)
+SUMMARIES = (*SUMMARY_FILES, "figures", "paper")
+"""What is made last, from all models."""
+RECORDS = ("slides.tsv", "splits.tsv", "provenance.json")
+"""What says of which slides and settings the summaries are."""
+_FOLDERS = (
+    *("masks", "overviews", "tiles", "records", "stains"),
+    *("encoders", "embeddings", "models", "scores", "heatmaps", "earlier"),
+)
+_NAMES = {*SUMMARIES, *RECORDS, *_FOLDERS}
+
+
+def is_result_name(name: str) -> bool:
+    """Whether hemil keeps results under this name, directly in a results folder."""
+    return name in _NAMES or bool(re.fullmatch(r"previous(-\d+)?", name))
 
 
 @dataclass(frozen=True)
@@ -19,6 +40,11 @@ class Results:
     def plan(self) -> Path:
         """The plan of the workflow's latest run."""
         return self.state / "plan.json"
+
+    @property
+    def model_fingerprints(self) -> Path:
+        """Only the folders of `hemil predict` have these."""
+        return self.state / "model-fingerprints.json"
 
     def mask(self, slide_id: str) -> Path:
         return self.root / "masks" / f"{slide_id}.png"

@@ -1,0 +1,87 @@
+"""What a run sets aside before it starts: the last tables, and models that it will replace."""
+
+import filecmp
+import logging
+from collections.abc import Iterable
+from itertools import count
+from pathlib import Path
+
+from hemil.jobs.ownership import read_provenance
+from hemil.jobs.plan import Plan, product
+from hemil.store import atomic, remove
+from hemil.store.files import link_or_copy
+from hemil.store.ledger import Ledger, entries
+from hemil.store.results import RECORDS, SUMMARIES, is_result_name
+
+logger = logging.getLogger(__name__)
+
+
+def _copy(files: Iterable[Path], source: Path, target: Path) -> None:
+    for file in files:
+        with atomic(target / file.relative_to(source)) as partial:
+            link_or_copy(file, partial)
+
+
+def _previous_folders(root: Path) -> list[Path]:
+    return [path for path in sorted(root.glob("previous*")) if is_result_name(path.name)]
+
+
+def retire_summaries(root: Path) -> None:
+    """Move the tables and report to `previous/`, so that a failed run leaves no stale figure."""
+    ledger = Ledger(root)
+    outdated = [file for name in SUMMARIES for file in ledger.own_files(root / name)]
+    if not outdated:
+        return
+    files = outdated + [file for name in RECORDS for file in ledger.own_files(root / name)]
+    for folder in _previous_folders(root):
+        remove(folder)
+    previous = next(
+        folder
+        for folder in (root / ("previous" if n == 1 else f"previous-{n}") for n in count(1))
+        if not folder.is_file()
+        and not ledger.in_the_way(folder / file.relative_to(root) for file in files)
+    )
+    _copy(files, root, previous)
+    for name in SUMMARIES:
+        remove(root / name)
+
+
+def _is_kept(root: Path, model: Path) -> bool:
+    names = [file.relative_to(root) for file in Ledger(root).own_files(model)]
+    return any(
+        all((kept / name).is_file() and filecmp.cmp(root / name, kept / name) for name in names)
+        for kept in root.glob("earlier/before-*")
+    )
+
+
+def keep_earlier_models(plan: Plan) -> None:
+    """Keep the models, with their retired tables, if any is no longer the one that is asked for."""
+    root, ledger = plan.results.root, Ledger(plan.results.root)
+    models = {
+        product("model", *file.parts[-3:-1]): file.parent
+        for file in root.glob("models/*/*/model.json")
+        if ledger.has_written(file)
+    }
+    if all(plan.made(name) or _is_kept(root, folder) for name, folder in models.items()):
+        return
+    made = max((stamp.run for stamp in map(plan.stamps.read, models) if stamp), default="")
+    kept, what = root / "earlier" / f"before-{plan.run}", "The earlier models"
+    with atomic(kept) as partial:
+        for folder in models.values():
+            _copy(filter(Path.is_file, entries(folder)), root, partial)
+        for previous in _previous_folders(root):
+            files, provenance = ledger.own_files(previous), read_provenance(previous)
+            # A run that failed may have left newer models than these tables are of.
+            if previous / "provenance.json" in files and provenance["run"][:15] >= made[:15]:
+                _copy(files, previous, partial)
+                what += f" (label '{provenance['config']['label']}', seed {provenance['seed']})"
+                what += " and their tables"
+    logger.warning(f"{what} are kept in {kept}.")
+
+
+def keep_earlier_predictions(root: Path, run: str) -> None:
+    """Keep the tables that `hemil predict` wrote with another model."""
+    ledger, kept = Ledger(root), root / "earlier" / f"before-{run}"
+    if files := ledger.own_files(root / "predictions.tsv"):
+        _copy(files + ledger.own_files(root / "slides.tsv"), root, kept)
+        logger.warning(f"The earlier model's predictions are kept in {kept}.")

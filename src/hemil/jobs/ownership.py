@@ -1,0 +1,143 @@
+"""Before any compute: which files a run will write, and whether any of them is the user's."""
+
+import base64
+import os
+import re
+from collections.abc import Iterator
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
+
+from hemil.cohort.words import refuse
+from hemil.errors import HemilError
+from hemil.jobs.plan import FILE_COLUMNS, product
+from hemil.jobs.scheduling import Schedule
+from hemil.jobs.stamps import Stamps
+from hemil.store import Results, read_json, remove, write_text
+from hemil.store.files import remove_partial_files
+from hemil.store.ledger import Ledger, Mark, entries
+from hemil.store.results import RECORDS, SUMMARY_FILES, is_result_name
+
+_PAPER_FILE = re.compile(r"README\.md|fig\d\.(png|svg|tsv)|table\d(_imagenet)?\.(md|tex|tsv)")
+
+
+def read_provenance(folder: Path) -> dict[str, Any]:
+    """Return the provenance of a study's results; nothing if `folder` holds none."""
+    with suppress(OSError, HemilError):
+        record = read_json(folder / "provenance.json")
+        if isinstance(record, dict) and "stage_versions" in record:
+            return record
+    return {}
+
+
+def product_files(results: Results, name: str) -> list[Path]:
+    """Return the files and folders that make up a product, outside the workflow's own state."""
+    match name.split("/"):
+        case ["tiles", slide_id]:
+            paths = (results.record, results.mask, results.overview, results.tiles)
+            return [path(slide_id) for path in paths]
+        case ["stains", slide_id]:
+            return [results.stains(slide_id)]
+        case ["encoder", encoder]:
+            return [results.encoder(encoder)]
+        case ["bag", encoder, slide_id]:
+            return [results.bag(encoder, slide_id)]
+        case ["model", encoder, aggregator]:
+            return [results.model(encoder, aggregator)]
+        case ["scores", encoder, aggregator, slide_id]:
+            return [results.scores(encoder, aggregator, slide_id)]
+        case ["heatmap", encoder, aggregator, slide_id]:
+            return [results.heatmap(encoder, aggregator, slide_id, e) for e in (".jpg", ".geojson")]
+    return []
+
+
+def protect_users_files(schedule: Schedule, tables: list[str]) -> None:
+    """Refuse a plan that would replace a user's file, or pass over a mask that they have edited."""
+    plan, ledger = schedule.plan, Ledger(schedule.plan.results.root)
+    try:
+        adopt(plan.results)
+    except OSError:
+        return  # A dry run of someone else's study. A real run fails when it starts.
+    files = [ledger.root / name for name in tables]
+    for name in schedule.makers:
+        stage = name.partition("/")[0]
+        for path in product_files(plan.results, name):
+            if stage not in ("encoder", "model"):
+                files.append(path)
+            else:
+                # Notes of the user's may stay in these folders.
+                files += [path / f"{stage}.json", *filter(ledger.has_written, entries(path))]
+    named = (getattr(slide, column) for slide in plan.study.slides for column in FILE_COLUMNS)
+    inputs = {os.path.normpath(path) for path in named if path}
+    refuse(
+        [
+            f"{file} is named in a sheet, and would be replaced by a result. Copy it elsewhere."
+            for file in files
+            if os.path.normpath(file.absolute()) in inputs
+        ]
+    )
+    # An edit can leave a file's size as it was, and so its stamp whole.
+    for slide_id, slide in plan.slides.items():
+        if slide.path:
+            files += [plan.results.mask(slide_id), plan.results.tiles(slide_id)]
+    ledger.protect(files)
+
+
+def adopt(results: Results) -> None:
+    """Give a ledger to results that an earlier hemil wrote, or that have lost their `.state`."""
+    ledger = Ledger(results.root)
+    unfinished = results.state / "adopting"
+    if ledger.folder.is_dir() and not unfinished.exists():
+        return
+    if not (sizes := dict(_made_earlier(results))):
+        return
+    write_text(unfinished, "")
+    for file, size in sizes.items():
+        mark = Mark.of(file)
+        ledger.record(file, mark if size in (None, mark.size) else Mark(size or 0))
+    remove(unfinished)
+
+
+def _made_earlier(results: Results) -> Iterator[tuple[Path, int | None]]:
+    """Yield the files that provenance and stamps vouch for, with their sizes where stamped."""
+    root, stamps = results.root, Stamps(results).all()
+    if provenance := read_provenance(root):
+        has_summaries = "ready" in stamps or not stamps
+        names = [*RECORDS, *SUMMARY_FILES] if has_summaries else RECORDS
+        tables = [root / name for name in names if (root / name).is_file()]
+        page = (root / "report.html").read_bytes() if root / "report.html" in tables else b""
+        figures = {file: base64.b64encode(file.read_bytes()) for file in root.glob("figures/*.svg")}
+        tables += [file for file, shown in figures.items() if shown and shown in page]
+        tables += [f for f in root.glob("paper/*") if _PAPER_FILE.fullmatch(f.name)]
+        yield from ((file, None) for file in tables)
+        for name in _products(provenance) - set(stamps):
+            for path in product_files(results, name):
+                yield from ((file, None) for file in entries(path) if file.exists())
+    elif stamps:  # Of `hemil predict`.
+        tables = [root / "slides.tsv", root / "predictions.tsv"]
+        yield from ((file, None) for file in tables if file.is_file())
+    for name, stamp in stamps.items():
+        for path in product_files(results, name):
+            for file in entries(path):
+                size = stamp.sizes.get(str(file.relative_to(root)))
+                if size is not None or file.suffix == ".zarr":
+                    yield file, size
+
+
+def _products(provenance: dict[str, Any]) -> set[str]:
+    config, names = provenance["config"], set()
+    per_slide = ["tiles", "stains"]
+    for encoder in (entry["name"] for entry in config["encoders"]):
+        names.add(product("encoder", encoder))
+        per_slide.append(product("bag", encoder))
+        for model in ((encoder, entry["name"]) for entry in config["aggregators"]):
+            names.add(product("model", *model))
+            per_slide += [product("scores", *model), product("heatmap", *model)]
+    return names | {product(stage, i) for stage in per_slide for i in provenance["fingerprints"]}
+
+
+def open_ledger(results: Results) -> None:
+    """Clear up after killed writers. From here on, writes and removals spare the user's files."""
+    remove_partial_files(results.root, lambda name: is_result_name(name) or name == ".state")
+    adopt(results)
+    Ledger(results.root).folder.mkdir(parents=True, exist_ok=True)
