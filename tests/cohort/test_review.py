@@ -52,7 +52,7 @@ def test_a_sound_study_has_nothing_to_say(tmp_path):
     ("extra", "message"),
     [
         (patients({"NA": 6}), "'NA' as a label counts as empty"),
-        (patients({"tumor": 6, "tumour": 6}), "'tumor' and 'tumour' are two classes"),
+        (patients({"tumor": 6, "tumour": 6, "tumors": 6}), "'tumor' and 'tumors' are two classes"),
         ([{"slide_id": "x", "label": "a"}], "1 of 121 slides have no `patient_id`"),
         ([{"slide_id": "x", "patient_id": "a0", "label": "b"}], "differ in label for 1 patient"),
         ([{"slide_id": name, "patient_id": "NA"} for name in "xy"], "count as one patient"),
@@ -76,6 +76,22 @@ def test_numbered_classes_are_not_taken_for_misspellings(tmp_path, names):
 def test_a_word_for_no_value_is_a_class_only_as_one_side_of_the_question(tmp_path):
     assert study_of(tmp_path, patients({"a": 9, "b": 9, "NA": 9, "nan": 1})).classes == ["a", "b"]
     assert study_of(tmp_path, patients({"a": 9, "NA": 9})).classes == ["NA", "a"]
+
+
+def test_a_class_is_one_however_it_is_hyphenated_or_spelt(tmp_path):
+    names = ["non-tumor", "Non_tumour", "nontumor", "ER-PR+", "ERPR+", "I-II", "III"]
+    rows = [{"slide_id": n, "label": name} for n, name in enumerate([*names, "non-tumor"])]
+
+    assert study_of(tmp_path, rows).classes == ["ER-PR+", "ERPR+", "I-II", "III", "non-tumor"]
+
+
+def test_slides_of_an_unknown_patient_are_not_one_patient_with_two_labels(tmp_path):
+    rows = [{"slide_id": name, "patient_id": "NA", "label": name} for name in "ab"]
+
+    study = study_of(tmp_path, patients(ENOUGH) + rows)
+
+    assert len({slide.patient_id for slide in study.slides}) == 122
+    assert [text[:39] for text in study.warnings] == ["2 of 122 slides have no `patient_id`, s"]
 
 
 def one_class_sites(n_sites):

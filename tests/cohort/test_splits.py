@@ -186,6 +186,30 @@ def test_ids_that_may_be_one_patient_stay_together(tmp_path):
     assert all(found[twin["slide_id"]] == found[twin["slide_id"][:-1]] for twin in twins)
 
 
+@pytest.mark.parametrize("is_first_named", [False, True])
+@pytest.mark.parametrize("name", ["patient_{:03}_node_{}", "C3L-{:05}-2{}", "S19-{}A{}"])
+def test_slides_with_no_patient_stay_with_their_case_number(tmp_path, name, is_first_named):
+    rows = [
+        {"slide_id": name.format(case, n), "label": "ab"[case % 2]}
+        | {"patient_id": f"p{case}" if is_first_named and n == 0 else ""}
+        for case in range(20)
+        for n in range(3)
+    ]
+
+    found = places(study_of(tmp_path, rows))
+
+    assert all(len({found[name.format(case, n)] for n in range(3)}) == 1 for case in range(20))
+    assert len(set(found.values())) == 5
+
+
+@pytest.mark.parametrize("name", ["tumor_{1:03}", "grade{0}_{1}", "2019-{1}", "{1}f7aab2d0c"])
+def test_a_shared_year_or_label_is_no_case_number(tmp_path, name):
+    labels = [1] * 60 + [2] * 6
+    rows = [{"slide_id": name.format(label, n), "label": label} for n, label in enumerate(labels)]
+
+    assert {slide.group for slide in study_of(tmp_path, rows).slides} == {None}
+
+
 def test_folds_that_lack_a_class_of_a_new_label_are_redrawn_but_the_test_is_not(tmp_path):
     rows = patients({"a": 20, "b": 20})
     first = places(study_of(tmp_path, rows))

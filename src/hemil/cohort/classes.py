@@ -10,16 +10,20 @@ from hemil.errors import HemilError
 _NEGATIVE = {
     *("0", "-", "-1", "-ve", "no", "n", "false", "f", "neg", "negative", "absent", "normal"),
     *("benign", "healthy", "control", "wt", "wild", "wildtype", "unmutated", "low", "mss"),
-    *("msil", "stable", "pmmr", "proficient", "hrp", "intact", "free", "alive"),
+    *("msil", "stable", "pmmr", "proficient", "hrp", "intact", "free", "alive", "living"),
+    *("early", "good", "well", "localized", "localised"),
 }
 _POSITIVE = {
     *("1", "+", "+ve", "yes", "y", "true", "t", "pos", "positive", "present", "tumor", "tumour"),
     *("cancer", "carcinoma", "malignant", "metastasis", "metastatic", "abnormal", "disease"),
     *("case", "mut", "mutant", "mutated", "mutation", "amplified", "high", "msi", "msih"),
     *("dmmr", "deficient", "hrd", "loss", "recurrence", "relapse", "responder", "dead"),
+    *("deceased", "died", "advanced", "late", "poor", "poorly", "recurred", "progressed"),
 }
 _YAML_WORDS = {"True": ("yes", "on"), "False": ("no", "off")}
 _NEGATIONS = {"no", "non", "not", "without"}
+_ROMAN = ("i", "ii", "iii", "iv", "v", "vi", "vii", "viii", "ix", "x")
+_NUMBER = re.compile(rf"(\d+(?:\.\d+)?)|(?<![a-z])({'|'.join(_ROMAN)})[a-c]?(?![a-z])")
 
 
 def drop_unknown_labels(rows: list[SlideRow]) -> tuple[list[SlideRow], list[str]]:
@@ -36,6 +40,19 @@ def drop_unknown_labels(rows: list[SlideRow]) -> tuple[list[SlideRow], list[str]
     return [replace(row, label=None) if row.label in unknown else row for row in rows], [note]
 
 
+def _numbers(name: str) -> list[float]:
+    return [
+        float(digits) if digits else _ROMAN.index(roman) + 1
+        for digits, roman in _NUMBER.findall(name)
+    ]
+
+
+def _rank(name: str, other: str) -> tuple[int, list[float], int]:
+    """Order two classes by their words, then by their grade or stage, then by `<` and `>`."""
+    side = bool(re.search("[>\u2265]", name)) - bool(re.search("[<\u2264]", name))
+    return _leaning(name, other), _numbers(name) if _numbers(other) else [], side
+
+
 def _leaning(name: str, other: str) -> int:
     """Return how positive a class sounds, by the words that the other one lacks."""
     words, others = (set(re.findall(r"^[+-](?:ve|1)$|[^\W_]+|[+-]$", t)) for t in (name, other))
@@ -46,6 +63,8 @@ def _leaning(name: str, other: str) -> int:
     if sign := own & {"+", "-"}:
         return 1 if "+" in sign else -1
     own.add(joined)  # `MSI-H` is one word.
+    if _numbers(name) and _numbers(other) not in ([], _numbers(name)):
+        own -= {"0", "1"}  # The 1 of `grade 1` is no yes.
     return -1 if own & _NEGATIVE else int(bool(own & _POSITIVE))
 
 
@@ -56,7 +75,7 @@ def choose_positive(classes: list[str], wanted: str | None) -> str | None:
         return None
     if wanted is None:
         first, last = keys
-        return classes[0] if _leaning(first, last) > _leaning(last, first) else classes[1]
+        return classes[0] if _rank(first, last) > _rank(last, first) else classes[1]
     wanted = next((key for key in keys if key in _YAML_WORDS.get(wanted, ())), wanted)
     if value_key(wanted) not in keys:
         raise HemilError(

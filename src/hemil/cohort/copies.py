@@ -1,8 +1,10 @@
 """Patients who must stay together although their ids differ, because they may be one person."""
 
 import re
+from collections import Counter
 from collections.abc import Hashable, Iterator
 from dataclasses import replace
+from functools import partial
 
 from hemil.cohort.draws import REDRAW, Draws
 from hemil.cohort.rows import TCGA_PATIENT
@@ -13,6 +15,11 @@ from hemil.cohort.words import counted, name_key, quoted, refuse, some, value_ke
 COPIES = "Some slides are copies of one another"
 MISLABELLED = "Copies of one slide have different labels"
 PARTED = "Patients who may be one person are in different splits"
+MAX_SLIDES_A_PATIENT = 12
+MIN_PATIENTS = 6
+_ALIKE = "differ only in leading zeros or punctuation, or their slides' names share a case number"
+# Where a case number can end: `patient_004_node_4`, `C3L-03262-22`, `S19-1041A2`.
+_CASE_END = re.compile(r"\d(?=[\W_]|(?:[a-z]\d{0,2})?$)")
 _ID_PARTS = re.compile(r"[^\W\d_]+|\d+")
 
 
@@ -42,29 +49,51 @@ def join_patients(rows: list[SlideRow], draws: Draws) -> tuple[list[SlideRow], l
     # Likeness is only a hint, so it never overrules a sheet or an earlier draw.
     joined: list[list[SlideRow]] = []
     parted: list[list[SlideRow]] = []
-    for slides in link_rows(rows, _likenesses):
+    for slides in link_rows(rows, partial(_likenesses, _case_numbers(rows))):
         if len({slide.group_id for slide in slides}) > 1:
             (parted if len(_splits(slides, draws)) > 1 else joined).append(slides)
     if joined:
         warnings.append(
-            "Some patient ids differ only in leading zeros or punctuation, or share a barcode "
-            f"({_patients(joined)}). They count as different patients, and share a split and a "
-            "fold. If they are one, spell them alike."
+            f"Some patient ids {_ALIKE} ({_patients(joined)}). They count as different patients, "
+            "and share a split and a fold. If they are one, give them one `patient_id`."
         )
     if parted:
         warnings.append(
-            f"{PARTED}, by the sheet or an earlier draw: their ids differ only in leading zeros "
-            f"or punctuation, or share a barcode ({_patients(parted)}). If so, spell them alike."
+            f"{PARTED}, by the sheet or an earlier draw: their ids {_ALIKE} "
+            f"({_patients(parted)}). If they are one, give them one `patient_id`."
         )
     return _grouped(rows, joined), warnings
 
 
-def _likenesses(row: SlideRow) -> Iterator[Hashable]:
+def _case_numbers(rows: list[SlideRow]) -> dict[str, str]:
+    """Return the start of each slide's id that may name the patient of a row that gives none."""
+    if all(row.patient_is_known for row in rows):
+        return {}
+    starts = {}
+    for row in rows:
+        key = name_key(row.slide_id)
+        starts[row.slide_id] = [key[: end.end()] for end in _CASE_END.finditer(key)]
+    n_slides = Counter(start for found in starts.values() for start in found)
+    n_of_class = Counter((start, row.label) for row in rows for start in starts[row.slide_id])
+    class_sizes = Counter(row.label for row in rows)
+    # A start that many slides share, or most of a class, is a year, a batch or the label.
+    most = min(MAX_SLIDES_A_PATIENT, len(rows) // MIN_PATIENTS)
+    common = {start for start, n in n_slides.items() if n > most} | {
+        start for (start, label), n in n_of_class.items() if label and n > class_sizes[label] / 2
+    }
+    cases = {
+        slide_id: next((start for start in found if start not in common), "")
+        for slide_id, found in starts.items()
+    }
+    wanted = {cases[row.slide_id] for row in rows if not row.patient_is_known} - {""}
+    return {slide_id: case for slide_id, case in cases.items() if case in wanted}
+
+
+def _likenesses(cases: dict[str, str], row: SlideRow) -> Iterator[Hashable]:
     yield row.group_id
-    if row.patient_is_known:
-        parts = _ID_PARTS.findall(name_key(row.patient_id))
+    for name in filter(None, [row.patient_is_known and row.patient_id, cases.get(row.slide_id)]):
         # Two hospitals may each number their patients from 1.
-        yield row.site, *(part.lstrip("0") for part in parts)
+        yield row.site, *(part.lstrip("0") for part in _ID_PARTS.findall(name_key(name)))
     for name in (row.slide_id, *(path.name for path in (row.path, row.features) if path)):
         if barcode := TCGA_PATIENT.search(name):
             yield (barcode[0].upper(),)

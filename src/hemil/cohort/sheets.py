@@ -12,11 +12,11 @@ from hemil.cohort.limits import MAX_ROWS
 from hemil.cohort.rows import RowReader
 from hemil.cohort.study import SlideRow
 from hemil.cohort.tables import read_sheet_table
-from hemil.cohort.words import name_key, refuse, value_key
+from hemil.cohort.words import label_key, looks_missing, name_key, refuse, value_key
 from hemil.errors import HemilError
 
 _SPELLING_KEYS = {
-    "label": value_key,
+    "label": label_key,
     "patient_id": value_key,
     "site": value_key,
     "cohort": name_key,
@@ -59,7 +59,7 @@ def read_sheets_with_notes(
                 problems += faults
             elif row := reader.read(cells, table.place(line)):
                 sheets[-1].append(row)
-    rows = _spell_alike(sheets)
+    rows = _without_placeholders(_spell_alike(sheets))
     refuse([*problems, *_repeats(rows), *_straddlers(rows)])
     return sorted(rows, key=lambda row: row.slide_id), notes
 
@@ -129,6 +129,21 @@ def _spell_alike(sheets: list[list[SlideRow]]) -> list[SlideRow]:
             if (text := getattr(row, column)) and spelling[text] != text:
                 rows[index] = replace(row, **{column: spelling[text]})  # type: ignore[arg-type]
     return rows
+
+
+def _without_placeholders(rows: list[SlideRow]) -> list[SlideRow]:
+    """Empty a patient such as `NA` whose slides differ in label: it is no one's name."""
+    unknown = {
+        patient
+        for patient, slides in group_rows(rows, lambda row: row.patient_id).items()
+        if looks_missing(patient) and len({slide.label for slide in slides} - {None}) > 1
+    }
+    return [
+        replace(row, patient_id=row.slide_id, patient_is_known=False)
+        if row.patient_id in unknown
+        else row
+        for row in rows
+    ]
 
 
 def _places(rows: Sequence[SlideRow]) -> str:

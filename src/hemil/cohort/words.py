@@ -28,6 +28,13 @@ def value_key(text: str) -> str:
     return re.sub(r"^(-?\d+)[.,]00?$", r"\1", name_key(text)).removesuffix(".")
 
 
+def label_key(text: str) -> str:
+    """Like `value_key`, so that `non-tumour` and `non_tumor` are one class."""
+    key = value_key(text).replace("_", " ").replace("tumour", "tumor")
+    # Beside a short word, a hyphen may be a sign or a range: `ER-PR+`, `I-II`.
+    return re.sub(r"(?<=[a-z]{3})[ -](?=[a-z]{3})", "", key)
+
+
 def looks_missing(text: str) -> bool:
     """Whether some program or person writes this for "no value"."""
     return _MISSING.fullmatch(text) is not None

@@ -36,8 +36,9 @@ def evaluate_study(study: Study, config: Config, results: Results) -> None:
     comparisons = list(_comparison_lines(cohorts, predictions.positive))
 
     for column, name in (("cohort", "metrics.tsv"), ("site", "site_metrics.tsv")):
-        columns = ("encoder", "aggregator", column, *MEASURES)
-        write_table(results.root / name, columns, tables[column])
+        columns = ("encoder", "aggregator", column, *MEASURES, "positive")
+        lines = (line | {"positive": study.positive} for line in tables[column])
+        write_table(results.root / name, columns, lines)
     write_table(results.root / "comparisons.tsv", COMPARISON_COLUMNS, comparisons)
     notes = {(row["cohort"], row["split"], row["level"], row["note"]) for row in tables["cohort"]}
     for cohort, split, level, note in sorted(notes):

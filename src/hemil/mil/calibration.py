@@ -78,6 +78,6 @@ def describe_call(
     if len(set(shares)) == 1:
         return "likeliest"
     if threshold is not None:
-        return f"balanced: {positive} if p_{positive} >= {threshold:.4g}"
-    ratios = (f"p_{name} / {share:.4g}" for name, share in zip(classes, shares, strict=True))
+        return f"balanced: {positive} if p_{positive} >= {threshold:.8g}"
+    ratios = (f"p_{name} / {share:.8g}" for name, share in zip(classes, shares, strict=True))
     return f"balanced: highest of {', '.join(ratios)}"

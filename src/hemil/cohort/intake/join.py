@@ -16,7 +16,7 @@ from hemil.cohort.intake.layouts import (
 )
 from hemil.cohort.intake.roles import Source
 from hemil.cohort.rows import TCGA_PATIENT
-from hemil.cohort.words import counted, looks_missing, quoted, refuse, some, value_key
+from hemil.cohort.words import counted, label_key, looks_missing, quoted, refuse, some, value_key
 
 
 @dataclass
@@ -132,7 +132,7 @@ class _Joiner:
             self.normals.add(path)
             del cells["label"]
         for role, text in cells.items():
-            key = split_of if role == "split" else value_key
+            key = {"split": split_of, "label": label_key}.get(role, value_key)
             if looks_missing(text):
                 self.missing.add(text)
             elif text and role not in known:

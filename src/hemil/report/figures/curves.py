@@ -71,13 +71,15 @@ def precision_recall(verdicts: list[Verdict], study: Study) -> Figure:
 
 
 def calibration(verdicts: list[Verdict], study: Study) -> Figure:
-    """Plot each fifth of the scale; with two classes, with its Wilson interval."""
+    """Plot each fifth of the scale; with two classes, with its Wilson interval by patients."""
+    patients = np.array([verdict.patient_id for verdict in verdicts])
     figure, axes = _square("Calibration", "Predicted probability", "Observed share")
     _guide(axes, 0, 1)
     for _, truth, scores, line in _against_the_rest(verdicts, study):
         bins = np.minimum(scores * N_BINS, N_BINS - 1).astype(int)
         members = [bins == each for each in np.unique(bins)]
-        n, said, seen = np.array([(m.sum(), scores[m].mean(), truth[m].mean()) for m in members]).T
+        said, seen = np.array([(scores[m].mean(), truth[m].mean()) for m in members]).T
+        n = np.array([len(set(patients[m])) for m in members])
         axes.plot(said, seen, marker="o", markersize=4, linewidth=1, **line)
         if study.positive:
             middle = (n * seen + Z_95**2 / 2) / (n + Z_95**2)
