@@ -2,6 +2,8 @@
 
 import pytest
 
+from hemil.cohort import read_sheets
+from hemil.commands.init import init_study
 from hemil.slide.files import without_previews
 
 
@@ -24,3 +26,21 @@ def test_the_jpeg_files_of_a_hamamatsu_index_are_no_slides(tmp_path):
     index.write_text("[Virtual Microscope Specimen]\nImageFile=0001.jpg\n")
     part.touch()
     assert without_previews(tmp_path, [part, index]) == [index]
+
+
+@pytest.mark.parametrize(
+    ("slides", "others"),
+    [
+        (["a.svs", "b.png", "c.vsi"], ["a.jpg", "_c_/stack1/frame_t.ets"]),
+        (["a.png", "b.jpg", "c.bmp"], ["a_mask.png"]),
+        (["a.h5", "b.h5", "c.h5"], ["stitches/d.jpg", "a.jpg"]),
+    ],
+)
+def test_init_lists_pictures_and_unsupported_scans(tmp_path, slides, others):
+    for name in slides + others:
+        (tmp_path / "in" / name).parent.mkdir(parents=True, exist_ok=True)
+        (tmp_path / "in" / name).touch()
+    (table := tmp_path / "labels.csv").write_text("slide,label\na,x\nb,y\nc,y\n")
+    init_study(tmp_path / "in", [table], tmp_path / "study")
+    rows = read_sheets([tmp_path / "study/config/samples.tsv"])
+    assert [(row.path or row.features).name for row in rows] == slides

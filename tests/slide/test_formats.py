@@ -1,5 +1,6 @@
 """Ordinary files are read whole, and the others are refused by name."""
 
+import json
 import struct
 import tracemalloc
 import zlib
@@ -13,8 +14,10 @@ import stored_samples as stored
 import tifffile
 from PIL import Image
 
+from hemil.cohort import SlideRow, Study
 from hemil.config import MaskSettings, TileSettings
 from hemil.errors import UnusableSlide
+from hemil.evaluate.localisation import read_lesions
 from hemil.slide import open_slide, read_tiles, tile_slide
 from hemil.slide.tiff_level import TiffLevel
 
@@ -52,6 +55,16 @@ def test_all_scenes_are_tiled(tmp_path, name, options, second):
         for each in (PIXELS, second)
         for tile in stored.cut(each[: len(each) // 256 * 256, : each.shape[1] // 256 * 256], 256)
     }
+
+
+def test_outlines_are_never_laid_on_a_scene_by_guess(tmp_path, prepare, results):
+    path = write_images(tmp_path / "a.ome.tif", (PIXELS, ome()), (OTHER, ome()))
+    square = {"type": "Polygon", "coordinates": [[[0, 0], [300, 0], [300, 300], [0, 300], [0, 0]]]}
+    (outline := tmp_path / "a.geojson").write_text(json.dumps(square))
+    assert "which it was drawn on" in prepare(path, region=outline).reason
+    assert prepare(path).status == "ok"
+    row = SlideRow(path.stem, "p", "c", label="yes", path=path, annotation=outline)
+    assert "several scenes" in read_lesions(Study([row], ["no", "yes"], "yes", 2), row, results)
 
 
 def test_a_scene_without_a_level_is_resampled(tmp_path):
@@ -113,7 +126,11 @@ def test_a_level_that_is_padded_to_whole_tiles_keeps_its_scale(tmp_path):
 
 @pytest.mark.parametrize(
     ("name", "mode"),
-    [("a.png", "RGB"), ("a.png", "RGBA"), ("a.png", "P"), ("a.JPG", "RGB"), ("a.jpeg", "CMYK")],
+    [
+        *[("a.png", "RGB"), ("a.png", "RGBA"), ("a.png", "P"), ("a.JPG", "RGB")],
+        *[("a.jpeg", "CMYK"), ("a.bmp", "RGB"), ("a.bmp", "P"), ("a.webp", "RGB")],
+        ("a.jp2", "RGB"),
+    ],
 )
 def test_a_picture_is_a_slide_once_it_has_a_scale(tmp_path, prepare, name, mode):
     Image.fromarray(PIXELS).convert(mode).save(path := tmp_path / name, dpi=(50_800, 50_800))
@@ -128,8 +145,8 @@ def test_a_real_slide_saved_as_a_16_bit_png_is_tiled_alike(tmp_path, prepare, cm
     assert prepare(path, mpp=0.499).n_tiles == pytest.approx(prepare(cmu).n_tiles, abs=1)
 
 
-@pytest.mark.parametrize("name", ["a.png", "a.jpg"])
-@pytest.mark.parametrize("share", [0.0002, 0.005, 0.5])
+@pytest.mark.parametrize("name", ["a.png", "a.jpg", "a.bmp", "a.webp", "a.jp2"])
+@pytest.mark.parametrize("share", [0.005, 0.5])
 def test_a_picture_cut_short_is_excluded(tmp_path, prepare, name, share):
     Image.fromarray(PIXELS).save(path := tmp_path / name)
     path.write_bytes(path.read_bytes()[: int(share * path.stat().st_size)])

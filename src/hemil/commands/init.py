@@ -115,16 +115,19 @@ def init_study(
 
 def _catalogue(folder: Path) -> "Catalogue":
     from hemil.cohort.intake.catalogue import FEATURE_SUFFIXES, Catalogue, find_files
-    from hemil.slide import SLIDE_SUFFIXES, slide_files
+    from hemil.slide.files import IMAGE_SUFFIXES, PICTURE_SUFFIXES, slide_files, without_previews
 
     if not folder.is_dir():
         raise HemilError(f"--slides is {folder}, which is not a folder. Name the slides' folder.")
     root = folder.resolve()
-    for suffixes in (SLIDE_SUFFIXES, FEATURE_SUFFIXES):
-        if files := find_files(root, suffixes, slide_files):
-            return Catalogue(root, files, SLIDE_SUFFIXES + FEATURE_SUFFIXES)
+    files = without_previews(root, find_files(root, IMAGE_SUFFIXES, slide_files))
+    # Tools that write feature files put pictures of their masks beside them.
+    if all(file.suffix.lower() in PICTURE_SUFFIXES for file in files):
+        files = find_files(root, FEATURE_SUFFIXES, slide_files) or files
+    if files:
+        return Catalogue(root, files, IMAGE_SUFFIXES + FEATURE_SUFFIXES)
     raise HemilError(
-        f"There are no slides in {root}. hemil looks for {', '.join(SLIDE_SUFFIXES)}, "
+        f"There are no slides in {root}. hemil looks for {', '.join(IMAGE_SUFFIXES)}, "
         f"and then for feature files ({', '.join(FEATURE_SUFFIXES)})."
     )
 

@@ -87,6 +87,8 @@ def read_lesions(
         record = read_record(path) if slide.path and path.exists() else None
         if record is None or record.mpp is None:
             return "slides with outlines and no readable slide file"
+        if record.n_scenes > 1:
+            return "slides with several scenes, whose outlines do not say which they were drawn on"
         outlines = read_outlines(slide.annotation, record.bounds, lesion_classes=classes)
         mpp = record.mpp
     is_negative = study.positive not in (None, slide.label)

@@ -27,7 +27,7 @@ from hemil.jobs.scheduling import Schedule
 from hemil.jobs.start import lock_study
 from hemil.jobs.summaries import ensemble_rows, write_predictions
 from hemil.mil import Model, load_model
-from hemil.slide import SLIDE_SUFFIXES, slide_files
+from hemil.slide.files import IMAGE_SUFFIXES, slide_files, without_previews
 from hemil.store import Results, remove
 from hemil.store.ledger import Ledger
 
@@ -63,10 +63,11 @@ def _rows(source: Path, takes_features: bool) -> Iterator[SlideRow]:
     if source.suffix.lower() in SHEET_SUFFIXES:
         yield from read_sheets([source])
         return
-    source, suffixes = source.absolute(), FEATURE_SUFFIXES if takes_features else SLIDE_SUFFIXES
+    source, suffixes = source.absolute(), FEATURE_SUFFIXES if takes_features else IMAGE_SUFFIXES
     is_folder = source.is_dir() and source.suffix.lower() != ".zarr"
     root = source if is_folder else source.parent
     files = find_files(source, suffixes, slide_files) if is_folder else [source]
+    files = without_previews(root, files)
     if not files:
         raise HemilError(f"{source} holds no file that ends in {', '.join(suffixes)}.")
     catalogue = Catalogue(root, files, suffixes)

@@ -3,7 +3,7 @@
 from typing import TYPE_CHECKING
 
 from hemil.lazy import lazy_names
-from hemil.slide.files import SLIDE_SUFFIXES, slide_files
+from hemil.slide.files import slide_files
 from hemil.slide.records import COLOUR_RULE, SlideRecord, read_record
 
 if TYPE_CHECKING:
@@ -17,7 +17,6 @@ if TYPE_CHECKING:
 
 __all__ = [
     "COLOUR_RULE",
-    "SLIDE_SUFFIXES",
     "Slide",
     "SlideRecord",
     "TileGrid",

@@ -5,11 +5,11 @@ import re
 from functools import lru_cache
 from pathlib import Path
 
-SLIDE_SUFFIXES = (
+SCAN_SUFFIXES = (
     *(".avs", ".bif", ".btf", ".czi", ".dcm", ".mrxs", ".ndpi", ".qptiff", ".scn"),
     *(".svs", ".svslide", ".tf2", ".tf8", ".tif", ".tiff", ".vms", ".vmu"),
 )
-PICTURE_SUFFIXES = (".jpeg", ".jpg", ".png")
+PICTURE_SUFFIXES = (".bmp", ".jp2", ".jpeg", ".jpg", ".png", ".webp")
 UNSUPPORTED_SCANS = {
     ".vsi": "Olympus VSI",
     ".isyntax": "Philips iSyntax",
@@ -20,10 +20,11 @@ UNSUPPORTED_SCANS = {
     ".sdpc": "Sqray SDPC",
     ".nd2": "Nikon ND2",
     ".lif": "Leica LIF",
+    ".tmap": "UNIC TMAP",
+    ".zvi": "Zeiss ZVI",
 }
 """They are found in folders too, so that each is excluded by name and not passed over."""
-SCAN_SUFFIXES = (*SLIDE_SUFFIXES, *UNSUPPORTED_SCANS)
-IMAGE_SUFFIXES = (*SCAN_SUFFIXES, *PICTURE_SUFFIXES)
+IMAGE_SUFFIXES = (*SCAN_SUFFIXES, *UNSUPPORTED_SCANS, *PICTURE_SUFFIXES)
 
 _SERIES_UID_TAG = 0x0020000E
 _PREVIEW_WORDS = (
@@ -33,7 +34,7 @@ _PREVIEW_WORDS = (
 
 
 def without_previews(root: Path, files: list[Path]) -> list[Path]:
-    """Drop the PNG and JPEG files that show or belong to another slide under `root`."""
+    """Drop the pictures that show or belong to another slide under `root`."""
     scans = [file for file in files if file.suffix.lower() not in PICTURE_SUFFIXES]
     if len(scans) == len(files):
         return files

@@ -44,6 +44,7 @@ def prepare_slide(
                 height=slide.height,
                 bounds=slide.bounds,
                 scanner=slide.scanner,
+                n_scenes=slide.n_scenes,
             )
             survey = survey_slide(slide, tiles, mask, region)
     except UnusableSlide as error:

@@ -12,7 +12,6 @@ from hemil.errors import HemilError, UnusableSlide
 from hemil.slide.faults import CONVERT, blame_slide, check_readable, unsupported
 from hemil.slide.files import UNSUPPORTED_SCANS
 from hemil.slide.levels import WHITE, Level, Pixels, Pyramid, Window
-from hemil.slide.picture_format import PICTURE_STARTS, open_picture
 from hemil.slide.scale import choose_mpp, is_plausible
 from hemil.slide.scanner_formats import open_scanner_format
 from hemil.slide.scenes import side_by_side
@@ -139,8 +138,10 @@ def _open_by_format(path: Path, start: bytes) -> Pyramid:
             first, *others = scenes = open_tiff(path)
             slides = [Slide(path, scene, math.nan) for scene in scenes]
             return side_by_side(slides, first) if others else first
-        if start.startswith(PICTURE_STARTS):
-            return open_picture(path)
+        from hemil.slide.picture_format import open_picture  # Few studies need these codecs.
+
+        if picture := open_picture(path, start):
+            return picture
     if not start:
         raise UnusableSlide("The file is empty. Copy it again from its source.")
     raise UnusableSlide(

@@ -32,6 +32,7 @@ class SlideRecord:
     tissue_share: float = 0.0
     """Share of the scanned area that the mask keeps."""
     notes: list[str] = field(default_factory=list)
+    n_scenes: int = 1
 
 
 def write_record(path: Path, record: SlideRecord) -> None:

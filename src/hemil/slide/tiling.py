@@ -73,6 +73,11 @@ def survey_slide(
             f"The slide is {slide.width} by {slide.height} pixels, and one tile needs {size}. "
             "Check its `mpp`, or lower `tiles.size_px`."
         )
+    if region is not None and slide.n_scenes > 1:
+        raise UnusableSlide(
+            f"The file holds {slide.n_scenes} scenes, and a `mask` does not say which it was drawn "
+            "on. Save that one alone: `bfconvert -noflat -series NUMBER IN OUT.ome.tif`."
+        )
     notes = list(slide.notes)
     if size < tiles.size_px:
         notes.append(f"Tiles are enlarged from {slide.mpp:.4g} microns a pixel.")
