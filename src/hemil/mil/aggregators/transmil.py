@@ -148,7 +148,10 @@ class TransMil(Aggregator):
     def forward(self, tiles: Tiles) -> Scores:
         x, n_tiles = tiles.features, len(tiles.features)
         logits, row = self._read(x)
-        alone = torch.vmap(self._read, randomness="different", chunk_size=256)(x[:, None])[0]
+        # Under vmap, a CPU's autocast misses the convolutions and leaves them mixed types.
+        with torch.autocast(x.device.type, enabled=False):
+            each = torch.vmap(self._read, randomness="different", chunk_size=256)
+            alone = each(x[:, None].float())[0]
         # The approximation can dip below zero.
         weights = row.float().mean(0).clamp(min=0)
         attention = weights[:n_tiles] + F.pad(weights[n_tiles:], (0, 2 * n_tiles - len(weights)))
