@@ -4,10 +4,15 @@ CORES ?= all
 
 .PHONY: install histomicstk demo test lint
 
+# TORCH=cpu, cu126, cu130, rocm7.2 or pypi overrides the build that suits this machine.
 install: .venv/installed
+ifdef TORCH
+	$(BIN)/python envs/install_torch.py
+endif
 
 .venv/installed: pyproject.toml envs/constraints.txt
 	$(PYTHON) -m venv .venv
+	$(BIN)/python envs/install_torch.py
 	$(BIN)/pip install --constraint envs/constraints.txt --editable '.[dev]'
 	touch $@
 

@@ -37,17 +37,25 @@ class UnusableGpu(HemilError):
         cards = hardware.visible_cards()
         names = ", ".join(sorted({card.name for card in cards if card.name})) or "the GPU"
         super().__init__(
-            f"torch {torch.__version__} cannot use {names}: {cause}.\n{_remedy(cards)}\n"
+            f"torch {torch.__version__} cannot use {names}: {cause}.\n"
+            f"{_remedy(cards, torch.__version__)}\n"
             "For the CPU instead, give a run `--resources gpu=0`, or set CUDA_VISIBLE_DEVICES=''."
         )
 
 
-def _remedy(cards: list[hardware.Card]) -> str:
-    build = hardware.suitable_build(cards) if cards else hardware.PYPI_BUILD
+def _remedy(cards: list[hardware.Card], installed: str) -> str:
+    build = hardware.suitable_build(cards) if cards else hardware.WIDEST_BUILD
     if build is None:
         return "No build of this torch suits both the card and its driver. Update the driver."
-    versions = {name: hardware.installed_version(name) for name in ("torch", "torchvision")}
-    command = shlex.join([sys.executable, "-m", "pip", *hardware.pip_arguments(build, versions)])
+    if installed.endswith(f"+{build}") or (cards and not cards[0].is_amd and not cards[0].driver):
+        return "See whether `nvidia-smi` or `rocm-smi` works here."
+    if "APPTAINER_CONTAINER" in os.environ:
+        command = f"apptainer build --build-arg TORCH={build} hemil.sif envs/hemil.def"
+    else:
+        versions = {name: hardware.installed_version(name) for name in ("torch", "torchvision")}
+        command = shlex.join(
+            [sys.executable, "-m", "pip", *hardware.pip_arguments(build, versions)]
+        )
     return f"This installs the build that suits it:\n\n    {command}\n"
 
 
@@ -127,7 +135,7 @@ def try_gpus() -> None:
             ones = torch.ones(8, 8, device=torch.device("cuda", number))
             (ones @ ones).cpu()
         except RuntimeError as error:
-            if not is_out_of_memory(error):
+            if not (is_out_of_memory(error) or "busy or unavailable" in str(error)):
                 raise UnusableGpu(str(error).splitlines()[0]) from error
             raise HemilError(
                 f"GPU {number} is full of other programs' work. Wait for them, or name other "

@@ -15,9 +15,10 @@ from typing import NamedTuple
 
 TORCH_INDEX = "https://download.pytorch.org/whl"
 PYPI_BUILD = "cu130"
+WIDEST_BUILD = "cu126"
 ROCM_BUILD = "rocm7.2"
 # The compute capabilities that each build of the pinned torch has kernels for, newest first.
-CUDA_BUILDS = {PYPI_BUILD: (7.5, float("inf")), "cu126": (5.0, 9.0)}
+CUDA_BUILDS = {PYPI_BUILD: (7.5, float("inf")), WIDEST_BUILD: (5.0, 9.0)}
 # By major version of CUDA.
 OLDEST_DRIVERS = {"13": 580, "12": 525}
 # Instinct and Radeon cards, by `gfx_target_version`. The others are mostly parts of a processor.
@@ -35,6 +36,8 @@ class Card(NamedTuple):
     is_amd: bool = False
     driver: float | None = None
     capability: float | None = None
+    is_exclusive: bool = False
+    """Whether the driver admits only one process at a time."""
 
 
 def installed_version(package: str) -> str:
@@ -61,10 +64,10 @@ def _nvidia_cards() -> list[Card]:
     ids = _ask_driver("uuid") if shutil.which("nvidia-smi") else []
     if not ids:
         return _unanswering_cards()
-    facts = map(_ask_driver, ("name", "driver_version", "compute_cap"))
+    facts = map(_ask_driver, ("name", "driver_version", "compute_cap", "compute_mode"))
     return [
-        Card(uuid, name, False, _number(driver), _number(capability))
-        for uuid, name, driver, capability in zip_longest(ids, *facts, fillvalue="")
+        Card(uuid, name, False, _number(driver), _number(capability), "Exclusive" in mode)
+        for uuid, name, driver, capability, mode in zip_longest(ids, *facts, fillvalue="")
         if uuid
     ]
 
@@ -154,4 +157,5 @@ def suitable_build(cards: list[Card]) -> str | None:
 def pip_arguments(build: str, versions: dict[str, str]) -> list[str]:
     """Name the build in each version, or pip would keep another build of the same release."""
     pins = [f"{name}=={version.partition('+')[0]}+{build}" for name, version in versions.items()]
-    return ["install", *pins, "--index-url", f"{TORCH_INDEX}/{build}"]
+    index = os.environ.get("TORCH_INDEX") or TORCH_INDEX
+    return ["install", *pins, "--index-url", f"{index}/{build}"]
