@@ -2,8 +2,9 @@
 # Set your cluster's account and partitions here, or in a copy of this folder.
 executor: slurm
 jobs: 50
-# Each retry doubles a job's memory and time, and goes on from where the last one stopped.
+# Each retry doubles a job's memory and time, up to 12 hours, and goes on where the last one stopped.
 retries: 2
+keep-going: true
 latency-wait: 60
 
 default-resources:
@@ -22,5 +23,6 @@ set-resources:
   predict_slides:
     slurm_partition: gpu
 
+# Where GPUs are asked for by `gres`, give each of those four rules `gres: gpu:1`, and no `gpu`.
 # On a cluster without accounting (`sacct`):
 # slurm-status-command: squeue

@@ -1,10 +1,19 @@
+import os
+import time
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack
 
 import pytest
-from study_factory import command, make_study, run
+import yaml
+from fake_machine import V100, fit_cards
+from study_factory import CHECKOUT, command, make_study, run
 
-from hemil.jobs.gpus import claim_gpus, visible_gpus
+from hemil.errors import HemilError
+from hemil.hardware import visible_gpus
+from hemil.jobs import gpus
+from hemil.jobs.gpus import Claim, claim_for, claim_gpus, on_own_gpus
+from hemil.jobs.plan import Job
+from hemil.jobs.resources import run_minutes
 
 TWO = ["3", "5"]
 
@@ -49,6 +58,96 @@ def test_a_job_for_all_gpus_waits_until_they_are_free(tmp_path):
 def test_a_run_spreads_embedding_over_exactly_the_granted_gpus(tmp_path, monkeypatch):
     # Devices that do not exist: jobs claim them all the same, and then compute on the CPU.
     monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "91,92,93")
-    run(command(make_study(tmp_path, encoders="imagenet", slides_per_job=4), "embeddings"))
+    study = make_study(tmp_path, encoders="imagenet", slides_per_job=4)
+    # `--jobs` does not make this a cluster.
+    run(command(study, "embeddings", "--jobs", "8"))
     logs = "".join(log.read_text() for log in tmp_path.glob("logs/*/embed_slides/*/*.log"))
     assert [gpu for gpu in ("91", "92", "93") if f"GPUs ['{gpu}']" in logs] == ["91", "92"]
+
+
+def test_a_gpu_that_torch_cannot_use_stops_the_run_before_any_work(tmp_path, monkeypatch):
+    fit_cards(monkeypatch, tmp_path, V100)
+    monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "GPU-0")
+    study = make_study(tmp_path / "study", encoders="imagenet")
+
+    printed = run(command(study, "embeddings"), fails=True)
+
+    assert "cannot use Tesla V100" in printed
+    assert "pip install torch==" in printed
+    assert not (study / "results/masks").exists()
+
+
+def test_sharing_jobs_do_not_overtake_one_that_waits_for_the_whole_gpu(tmp_path, monkeypatch):
+    monkeypatch.setattr(gpus, "POLL_S", 0.01)
+    order = []
+
+    def job(name, shared):
+        with claim_gpus(["3"], 1, tmp_path, shared=shared):
+            order.append(name)
+
+    with ThreadPoolExecutor(2) as pool, claim_gpus(["3"], 1, tmp_path, shared=True):
+        pool.submit(job, "training", shared=False)
+        time.sleep(0.3)
+        pool.submit(job, "embedding", shared=True)
+        time.sleep(0.3)
+    assert order == ["training", "embedding"]
+
+
+def test_a_job_that_a_neighbour_crowds_out_goes_on_alone(tmp_path, monkeypatch):
+    monkeypatch.setattr(os, "environ", dict(os.environ))
+    monkeypatch.setattr(gpus, "POLL_S", 0.01)
+    monkeypatch.setattr(gpus.hardware, "find_cards", list)
+    monkeypatch.setattr(gpus, "free_gpu_memory", lambda: None)
+    neighbours, tries = ["one"], []
+
+    def work():
+        tries.append(len(neighbours))
+        if neighbours:
+            raise RuntimeError("CUDA out of memory")
+
+    with ThreadPoolExecutor(1) as pool, claim_gpus(["3"], 1, tmp_path, shared=True):
+        job = pool.submit(on_own_gpus, Claim(["3"], 1, shared=True), tmp_path, work)
+        while not tries:
+            time.sleep(0.01)
+        time.sleep(0.1)
+        neighbours.clear()
+    job.result()
+    assert tries == [1, 0]
+
+    neighbours.append("another program")
+    with pytest.raises(HemilError, match="GPU 3 has too little free memory"):
+        on_own_gpus(Claim(["3"], 1, shared=True), tmp_path, work)
+
+
+@pytest.mark.parametrize(
+    ("use", "resources", "limit", "listed", "expected"),
+    [
+        ("scheduled", {"gres": "gpu:2", "gpu": 0}, None, "3,5", Claim(TWO, 2)),
+        ("scheduled", {"gres": "gpu:a100:2"}, 0, "3,5", Claim(TWO, 2)),
+        ("scheduled", {"gres": "gpu:1"}, None, None, Claim(["GPU-0"], 1)),
+        ("scheduled", {"gpu": 0}, None, None, Claim([], 0)),
+        ("own", {"gpu": 0}, None, "3,5", Claim([], 0)),
+        ("shared", {"gpu": 0}, 0, "3,5", Claim([], 1, shared=True)),
+        (None, {}, None, "3,5", Claim([], 0)),
+    ],
+)
+def test_a_job_uses_its_grant(tmp_path, monkeypatch, use, resources, limit, listed, expected):
+    fit_cards(monkeypatch, tmp_path, V100)
+    if listed:
+        monkeypatch.setenv("CUDA_VISIBLE_DEVICES", listed)
+    assert claim_for(use, resources, limit) == expected
+
+
+def test_a_gpu_that_admits_one_process_is_not_shared(tmp_path, monkeypatch):
+    fit_cards(monkeypatch, tmp_path, V100 | {"compute_mode": "Exclusive_Process"})
+    assert claim_for("shared", {}, None) == Claim(["GPU-0"], 1, shared=False)
+
+
+def test_the_cluster_profile_keeps_going_and_retries_within_twelve_hours():
+    profile = yaml.safe_load((CHECKOUT / "profiles/slurm/config.yaml").read_text())
+    job = Job("embed_slides", "all", slide_ids=["a"] * 500, input_mb=100 * 1024)
+
+    asked = [run_minutes(job, attempt) for attempt in range(1, profile["retries"] + 2)]
+
+    assert profile["keep-going"]
+    assert asked == [415, 720, 720]

@@ -15,7 +15,7 @@ from hemil.store import read_table
 pytestmark = pytest.mark.skipif(
     not os.environ.get("HEMIL_TEST_SLURM"), reason="set HEMIL_TEST_SLURM=1 to submit jobs"
 )
-GPUS_OF = {"pretrain_encoder": 2, "embed_slides": 1, "train_fold": 1, "predict_slides": 1}
+GPUS_OF = {"pretrain_encoder": 2, "embed_slides": 1, "train_fold": 2, "predict_slides": 1}
 
 
 def cancel_first(rule, process):
@@ -35,13 +35,19 @@ def test_a_cluster_run_with_a_cancelled_job_gives_the_local_predictions(finished
         # The local run's threads, on which the last bits of a sum depend.
         *("--set-threads", "pretrain_encoder=2", "embed_slides=2", "train_fold=1"),
         *("--set-resources", "pretrain_encoder:gpu=2", "pretrain_encoder:slurm_partition=gpu"),
+        # Asked for by `gres`, with `gpu` unset and 0.
+        *("embed_slides:gres=gpu:fake:1", "train_fold:gres=gpu:2", "train_fold:gpu=0"),
+        *("--configfile", tmp_path / "more.yaml"),
     ]
+    (tmp_path / "more.yaml").write_text("label: label")
     console = tmp_path / "console.txt"
     with console.open("w") as file:
         arguments = command(make_study(tmp_path), *options, cores=())
         process = subprocess.Popen(arguments, stdout=file, stderr=file)
     try:
         cancel_first("tile_slides", process)
+        for config in ("config/config.yaml", "more.yaml"):
+            (tmp_path / config).write_text("half: [an edit")
         assert process.wait(900) == 0, console.read_text()
     finally:
         process.terminate()

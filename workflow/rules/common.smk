@@ -1,9 +1,12 @@
 # Plans the run, and looks up each job in the plan.
 
+import json
 import os
 import sys
 from contextlib import ExitStack
 from pathlib import Path
+
+from snakemake.settings.types import DeploymentMethod
 
 try:
     import hemil
@@ -13,14 +16,16 @@ except ModuleNotFoundError:
 from hemil.config import parse_config
 from hemil.config.file import read_yaml
 from hemil.errors import HemilError
-from hemil.jobs import demo
+from hemil.hardware import visible_gpus
+from hemil.jobs import containers, demo
 from hemil.jobs.failures import describe_failures
-from hemil.jobs.gpus import SLOTS_PER_GPU, visible_gpus
+from hemil.jobs.gpus import SLOTS_PER_GPU
 from hemil.jobs.plan import load_plan
 from hemil.jobs.planner import make_plan
-from hemil.jobs.resources import MEMORY_MB, MINUTES, estimate
+from hemil.jobs.resources import LONGEST_MINUTES, MEMORY_MB, estimate, run_minutes
 from hemil.jobs.start import lock_study
 from hemil.jobs.summaries import summary_paths
+from hemil.store import Results, write_text
 
 # Conda environments hold hemil's dependencies, and find hemil itself by this.
 os.environ.update(HEMIL_IMPORT_PATH=str(Path(hemil.__file__).parents[1]))
@@ -31,10 +36,14 @@ def granted(resource):
     return None if given is None else given.value
 
 
-# Under a cluster profile, Snakemake is given a number of jobs to submit.
-IS_LOCAL = workflow.is_main_process and granted("_nodes") is None
-CORES = (granted("_cores") or 1) if IS_LOCAL else 1
-GPUS = visible_gpus(granted("gpu")) if IS_LOCAL else []
+def is_local():
+    """Snakemake chooses its executor after reading this file, so rules ask this in functions."""
+    is_cluster_dry_run = workflow.dryrun and granted("_nodes") is not None
+    return workflow.is_main_process and workflow.local_exec and not is_cluster_dry_run
+
+
+CORES = granted("_cores") or 1
+GPUS = visible_gpus(granted("gpu")) if workflow.is_main_process else []
 EMBED_WORKERS = max(1, min(CORES, SLOTS_PER_GPU * len(GPUS)))
 
 
@@ -43,6 +52,8 @@ def stop(message):
 
 
 def plan_run():
+    if "_results_of_run" in config:
+        return load_plan(Results(Path(config["_results_of_run"])))
     for path in workflow.configfiles:
         read_yaml(Path(path))
     given = parse_config(config)
@@ -53,8 +64,6 @@ def plan_run():
         logger.info(f"`samples` names no sheet, so this runs the demo, into {results.root}.")
         if not settings.samples[0].exists():
             demo.write_cohort(settings.samples[0].parent)
-    if IS_LOCAL and not GPUS:
-        logger.info("No GPU is available, so this run uses the CPU.")
     plan = make_plan(settings, cores=CORES, embed_workers=EMBED_WORKERS, gpu_limit=granted("gpu"))
     for warning in plan.study.warnings:
         logger.warning(warning)
@@ -73,6 +82,23 @@ STAIN_ENV = (
     f"../../envs/{'histomicstk' if PLAN.config.stains.method == 'macenko' else 'hemil'}.yaml"
 )
 HELD = ExitStack()
+
+
+def find_image():
+    """Return the image for `--sdm apptainer`, and let jobs see their files and GPUs in it."""
+    settings = workflow.deployment_settings
+    if DeploymentMethod.APPTAINER not in settings.deployment_method:
+        return None
+    image = Path(os.environ.get("HEMIL_IMAGE", "hemil.sif")).absolute()
+    if not image.exists():
+        stop(
+            f"There is no image {image}. Build one in hemil's checkout with `apptainer build "
+            "hemil.sif envs/hemil.def`, and set HEMIL_IMAGE to its full path."
+        )
+    # Cluster jobs inherit the arguments.
+    study = containers.study_arguments(PLAN) if workflow.is_main_process else ""
+    settings.apptainer_args = f"{settings.apptainer_args} {study} {containers.driver_argument()} "
+    return str(image)
 
 
 def receipt(rule):
@@ -104,19 +130,39 @@ def memory(rule):
 
 
 def minutes(rule):
-    return lambda wildcards, attempt: estimate(MINUTES, job(rule, wildcards), attempt)
+    return lambda wildcards, attempt: run_minutes(job(rule, wildcards), attempt)
 
 
-def doubling(amount):
-    return lambda wildcards, attempt: amount * 2 ** (attempt - 1)
+def doubling(amount, most=sys.maxsize):
+    return lambda wildcards, attempt: min(amount * 2 ** (attempt - 1), most)
 
 
 def threads_here(share, on_cluster):
-    return max(1, CORES // share) if IS_LOCAL else on_cluster
+    return lambda wildcards: max(1, CORES // share) if is_local() else on_cluster
 
 
-ONE_GPU = 0 if granted("gpu") == 0 else 1
-ALL_GPUS = len(GPUS) or (granted("gpu") if IS_LOCAL and granted("gpu") else ONE_GPU)
+def gpu_count(here=1):
+    """How many GPUs Snakemake counts for a job on this machine. On a cluster it asks for one."""
+
+    def count(wildcards, rulename):
+        if granted("gpu") == 0:
+            return 0
+        if is_local():
+            return here
+        # SLURM's `--gpus` would contradict the `--gres` that the user chose.
+        gres = workflow.get_rule(rulename).resources.get("gres")
+        return 0 if "gpu" in str(gres.raw) else 1
+
+    return count
+
+
+def gpu_use(here="own"):
+    return lambda wildcards: here if is_local() else "scheduled"
+
+
+def gpus_in_use(wildcards):
+    uses_gpu = any("gpu_use" in due.rule.params.keys() for due in workflow.dag.needrun_jobs())
+    return GPUS if is_local() and uses_gpu else []
 
 
 def ready(wildcards):
@@ -134,11 +180,22 @@ def listed(stage):
     return [listing] if listing in PLAN.jobs else f"{RESULTS}/slides.tsv"
 
 
+def freeze_config():
+    """A cluster job is a Snakemake of its own, which must not read files that the user may edit."""
+    frozen = PLAN.results.state / "runs" / PLAN.run / "config.json"
+    write_text(frozen, json.dumps(config | {"_results_of_run": RESULTS}, default=str))
+    workflow.config_settings.configfiles = [frozen.absolute()]
+
+
 def begin():
     try:
         HELD.enter_context(lock_study(PLAN.results))
     except HemilError as error:
         stop(error)
+    if not is_local():
+        freeze_config()
+    elif not GPUS:
+        logger.info("No GPU is available, so this run uses the CPU.")
 
 
 def finish():

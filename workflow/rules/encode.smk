@@ -35,8 +35,9 @@ rule pretrain_encoder:
     resources:
         mem_mb=memory("pretrain_encoder"),
         runtime=minutes("pretrain_encoder"),
-        gpu=ALL_GPUS,
+        gpu=gpu_count(here=len(GPUS) or granted("gpu") or 1),
     params:
+        gpu_use=gpu_use(),
         results=PLAN.results,
         slides=slides("pretrain_encoder"),
     message:
@@ -59,11 +60,11 @@ rule embed_slides:
     resources:
         mem_mb=memory("embed_slides"),
         runtime=minutes("embed_slides"),
-        gpu=0 if GPUS else ONE_GPU,
+        gpu=gpu_count(here=0 if GPUS else 1),
     params:
+        gpu_use=gpu_use(here="shared"),
         results=PLAN.results,
         slides=slides("embed_slides"),
-        shares_gpu=True,
     message:
         "embed_slides {wildcards.name}: {params.slides}"
     script:

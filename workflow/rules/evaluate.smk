@@ -38,7 +38,7 @@ rule collect_predictions:
     threads: 1
     resources:
         mem_mb=doubling(SUMMARY_MB),
-        runtime=doubling(SUMMARY_MINUTES),
+        runtime=doubling(SUMMARY_MINUTES, LONGEST_MINUTES),
     params:
         results=PLAN.results,
     script:
@@ -63,7 +63,7 @@ rule evaluate_models:
     threads: 1
     resources:
         mem_mb=doubling(SUMMARY_MB),
-        runtime=doubling(SUMMARY_MINUTES),
+        runtime=doubling(SUMMARY_MINUTES, LONGEST_MINUTES),
     params:
         results=PLAN.results,
     script:

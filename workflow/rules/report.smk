@@ -40,7 +40,7 @@ rule write_report:
     threads: 1
     resources:
         mem_mb=doubling(SUMMARY_MB),
-        runtime=doubling(SUMMARY_MINUTES),
+        runtime=doubling(SUMMARY_MINUTES, LONGEST_MINUTES),
     params:
         results=PLAN.results,
     script:
@@ -63,7 +63,7 @@ rule write_paper:
     threads: 1
     resources:
         mem_mb=doubling(SUMMARY_MB),
-        runtime=doubling(SUMMARY_MINUTES),
+        runtime=doubling(SUMMARY_MINUTES, LONGEST_MINUTES),
     params:
         results=PLAN.results,
     script:

@@ -1,5 +1,5 @@
 rule start_run:
-    """Save the plan that all jobs read, the splits and the provenance."""
+    """Try the GPUs, and save the plan that all jobs read, the splits and the provenance."""
     output:
         receipt=PLAN.start,
     log:
@@ -13,6 +13,7 @@ rule start_run:
         runtime=10,
     params:
         plan=PLAN,
+        gpus=gpus_in_use,
     message:
         "start_run"
     script:

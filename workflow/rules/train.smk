@@ -12,8 +12,9 @@ rule train_fold:
     resources:
         mem_mb=memory("train_fold"),
         runtime=minutes("train_fold"),
-        gpu=ONE_GPU,
+        gpu=gpu_count(),
     params:
+        gpu_use=gpu_use(),
         results=PLAN.results,
         slides=slides("train_fold"),
     message:
@@ -58,8 +59,9 @@ rule predict_slides:
     resources:
         mem_mb=memory("predict_slides"),
         runtime=minutes("predict_slides"),
-        gpu=ONE_GPU,
+        gpu=gpu_count(),
     params:
+        gpu_use=gpu_use(),
         results=PLAN.results,
         slides=slides("predict_slides"),
     message:

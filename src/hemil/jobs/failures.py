@@ -8,6 +8,7 @@ from pathlib import Path
 
 from hemil.cohort.study import Study
 from hemil.config import Config
+from hemil.device import UnusableGpu
 from hemil.errors import HemilError
 from hemil.jobs.plan import Job, Plan
 from hemil.store import write_text
@@ -45,7 +46,7 @@ def attempt(plan: Plan, job: Job, work: Callable[[], None]) -> None:
         return
     try:
         work()
-    except (OSError, MemoryError):
+    except (OSError, MemoryError, UnusableGpu):
         raise  # The machine's fault, which a cluster's retry may mend.
     except Exception as error:
         if len(served) in (0, len(plan.models)):

@@ -27,15 +27,17 @@ MEMORY_MB = {
     "predict_slides": Cost(3000, per_gb=500, most=12_000),
     "draw_heatmaps": Cost(2000),
 }
-# Training resumes from a checkpoint, so a job that meets the longest time goes on when retried.
+# A job that asks for more than its partition allows is refused, or waits for ever. One that meets
+# this limit goes on when retried, from its last slide or checkpoint.
+LONGEST_MINUTES = 720
 MINUTES = {
     "tile_slides": Cost(10, per_slide=0.2, per_gb=0.5),
     "fit_stains": Cost(10, per_slide=0.1),
     "fetch_encoder": Cost(60),
-    "pretrain_encoder": Cost(60, per_slide=0.2, per_gb=0.5, most=720),
-    "embed_slides": Cost(15, per_slide=0.2, per_gb=3, most=720),
+    "pretrain_encoder": Cost(60, per_slide=0.2, per_gb=0.5),
+    "embed_slides": Cost(15, per_slide=0.2, per_gb=3),
     "import_features": Cost(10, per_slide=0.02, per_gb=1),
-    "train_fold": Cost(20, per_slide=0.05, per_gb=0.3, most=720),
+    "train_fold": Cost(20, per_slide=0.05, per_gb=0.3),
     "save_model": Cost(15),
     "predict_slides": Cost(10, per_slide=0.1),
     "draw_heatmaps": Cost(10, per_slide=0.2),
@@ -46,3 +48,7 @@ def estimate(costs: dict[str, Cost], job: Job, attempt: int) -> int:
     cost = costs[job.rule]
     amount = cost.fixed + cost.per_slide * len(job.slide_ids) + cost.per_gb * job.input_mb / 1024
     return round(min(amount, cost.most) * 2 ** (attempt - 1))
+
+
+def run_minutes(job: Job, attempt: int) -> int:
+    return min(estimate(MINUTES, job, attempt), LONGEST_MINUTES)

@@ -8,12 +8,13 @@ import threading
 import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 from hemil.errors import HemilError
 from hemil.jobs.failures import attempt
-from hemil.jobs.gpus import claim_gpus, visible_gpus
+from hemil.jobs.gpus import claim_for, on_own_gpus
 from hemil.jobs.plan import Job, Plan, load_plan
 from hemil.store import write_text
 
@@ -64,15 +65,11 @@ def run_job(snakemake: Any, work: Callable[[Plan, Job, int], None]) -> None:
         if receipt not in plan.jobs:
             raise HemilError(TAKEN_OVER)
         _stop_when_taken_over(plan)
-        shared = snakemake.params.get("shares_gpu", False)
-        count = 1 if shared else snakemake.resources.get("gpu", 0)
-        visible = visible_gpus(plan.gpu_limit) if count else []
-        with claim_gpus(visible, count, plan.results.state / "gpus", shared=shared) as gpus:
-            # CUDA reads this on first use, not when torch is imported.
-            os.environ["CUDA_VISIBLE_DEVICES"] = ",".join(gpus)
-            logger.info(f"On {socket.gethostname()}, {snakemake.threads} threads, GPUs {gpus}.")
-            job = plan.jobs[receipt]
-            attempt(plan, job, lambda: work(plan, job, snakemake.threads))
+        logger.info(f"On {socket.gethostname()}, {snakemake.threads} threads.")
+        job, locks = plan.jobs[receipt], plan.results.state / "gpus"
+        claim = claim_for(snakemake.params.get("gpu_use"), snakemake.resources, plan.gpu_limit)
+        do_job = partial(work, plan, job, snakemake.threads)
+        attempt(plan, job, partial(on_own_gpus, claim, locks, do_job))
         write_text(Path(receipt), "")
         logger.info("Done.")
 

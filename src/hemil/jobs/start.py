@@ -11,8 +11,8 @@ from filelock import AcquireReturnProxy, FileLock, Timeout
 from hemil.cohort import save_splits
 from hemil.device import cpu_name
 from hemil.errors import HemilError
+from hemil.hardware import visible_gpus
 from hemil.jobs.earlier import keep_earlier_models, retire_summaries
-from hemil.jobs.gpus import visible_gpus
 from hemil.jobs.ownership import open_ledger
 from hemil.jobs.plan import Plan
 from hemil.jobs.scheduling import VERSIONS
