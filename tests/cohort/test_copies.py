@@ -2,6 +2,7 @@
 
 import shutil
 
+import cv2
 import h5py
 import numpy as np
 import pytest
@@ -82,6 +83,42 @@ def test_copies_share_split_and_fold(tmp_path, column, suffix, write, is_added_l
     assert before.items() <= found.items()
     assert (len(set(found.values())), study.obstacles) == (5, [])
     assert any("a0-0 = copya0-0" in warning for warning in study.warnings)
+
+
+def write_tissue(path, number):
+    """Each slide has its own texture, around one middle. A copy is compressed."""
+    pixels = np.random.default_rng(number).integers(80, 230, (24, 24, 3), np.uint8)
+    pixels[7:17, 7:17] = 240
+    options = {"compression": "jpeg"} if "copy" in path.name else {}
+    tifffile.imwrite(path, cv2.resize(pixels, (256, 256)), tile=(128, 128), **options)
+
+
+def write_tiles(path, number):
+    """A copy has its tiles in another order."""
+    order = np.random.default_rng(int("copy" in path.name)).permutation(40)
+    with h5py.File(path, "w") as file:
+        file["features"] = np.random.default_rng(number).normal(size=(40, 8))[order]
+        file["coords"] = np.argwhere(np.ones((5, 8)))[order]
+
+
+@pytest.mark.parametrize(
+    ("column", "write", "is_large"),
+    [
+        ("path", write_tissue, False),
+        ("features", write_tiles, False),
+        ("features", write_tiles, True),
+    ],
+)
+def test_copies_that_were_compressed_or_sorted_anew_stay_together(
+    tmp_path, monkeypatch, column, write, is_large
+):
+    if is_large:
+        monkeypatch.setattr(likeness, "MAX_SORTED_VALUES", 100)
+
+    study = opened(tmp_path, *(cohort(tmp_path, column, name, write) for name in ("", "copy")))
+
+    assert all(slide.group == slide.patient_id.removeprefix("copy") for slide in study.slides)
+    assert len(set(places(study).values())) == 5
 
 
 @pytest.mark.parametrize("split", ["train", ""])

@@ -17,7 +17,9 @@ MISLABELLED = "Copies of one slide have different labels"
 PARTED = "Patients who may be one person are in different splits"
 MAX_SLIDES_A_PATIENT = 12
 MIN_PATIENTS = 6
-_ALIKE = "differ only in leading zeros or punctuation, or their slides' names share a case number"
+MAX_LOOKALIKES = 4
+"""More files that look the same are blanks or phantoms, and no copies."""
+_ALIKE = "have like ids, slides of one case number, or files that look the same"
 # Where a case number can end: `patient_004_node_4`, `C3L-03262-22`, `S19-1041A2`.
 _CASE_END = re.compile(r"\d(?=[\W_]|(?:[a-z]\d{0,2})?$)")
 _ID_PARTS = re.compile(r"[^\W\d_]+|\d+")
@@ -49,17 +51,18 @@ def join_patients(rows: list[SlideRow], draws: Draws) -> tuple[list[SlideRow], l
     # Likeness is only a hint, so it never overrules a sheet or an earlier draw.
     joined: list[list[SlideRow]] = []
     parted: list[list[SlideRow]] = []
-    for slides in link_rows(rows, partial(_likenesses, _case_numbers(rows))):
+    n_alike = Counter(look for row in rows for look in row.looks)
+    for slides in link_rows(rows, partial(_likenesses, _case_numbers(rows), n_alike)):
         if len({slide.group_id for slide in slides}) > 1:
             (parted if len(_splits(slides, draws)) > 1 else joined).append(slides)
     if joined:
         warnings.append(
-            f"Some patient ids {_ALIKE} ({_patients(joined)}). They count as different patients, "
+            f"Some patients {_ALIKE} ({_patients(joined)}). They count as different patients, "
             "and share a split and a fold. If they are one, give them one `patient_id`."
         )
     if parted:
         warnings.append(
-            f"{PARTED}, by the sheet or an earlier draw: their ids {_ALIKE} "
+            f"{PARTED}, by the sheet or an earlier draw: they {_ALIKE} "
             f"({_patients(parted)}). If they are one, give them one `patient_id`."
         )
     return _grouped(rows, joined), warnings
@@ -89,8 +92,9 @@ def _case_numbers(rows: list[SlideRow]) -> dict[str, str]:
     return {slide_id: case for slide_id, case in cases.items() if case in wanted}
 
 
-def _likenesses(cases: dict[str, str], row: SlideRow) -> Iterator[Hashable]:
+def _likenesses(cases: dict[str, str], n_alike: Counter[str], row: SlideRow) -> Iterator[Hashable]:
     yield row.group_id
+    yield from ((look, row.label) for look in row.looks if n_alike[look] <= MAX_LOOKALIKES)
     for name in filter(None, [row.patient_is_known and row.patient_id, cases.get(row.slide_id)]):
         # Two hospitals may each number their patients from 1.
         yield row.site, *(part.lstrip("0") for part in _ID_PARTS.findall(name_key(name)))

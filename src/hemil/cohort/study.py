@@ -36,6 +36,8 @@ class SlideRow:
     """The make and scale that the file states."""
     contents: tuple[str, ...] = ()
     """Hashes of what the slide's files show. Copies share one."""
+    looks: tuple[str, ...] = ()
+    """Shared with slides that look the same, as a copy does that was compressed or sorted anew."""
     group: str | None = None
     """Shared by patients who may be one person, and so stay together."""
 

@@ -14,6 +14,7 @@ from hemil.cohort import SlideRow, Study, load_study
 from hemil.config import Config
 from hemil.errors import HemilError
 from hemil.jobs.fingerprints import digest, files_under
+from hemil.jobs.lookalikes import near_in_detail, near_in_tone
 from hemil.progress import Progress
 from hemil.store import Results, read_json, write_json
 
@@ -58,17 +59,23 @@ def _look(cache: Path, keep_cache: bool, rows: list[SlideRow]) -> list[SlideRow]
     # Only files that are alike at a glance are read further.
     n_alike = Counter(sketch for sketch, *_ in glances.values())
     contents = {file: sketch for file, (sketch, *_) in glances.items()}
+    tones = {file: (shape, greys) for file, (_, shape, greys, *_) in glances.items() if greys}
     alike = [file for file, sketch in contents.items() if n_alike[sketch] > 1]
-    contents |= dict.fromkeys(alike) | ask("content", alike, 1)
+    read = ask("content", list(dict.fromkeys([*alike, *near_in_tone(tones)])), 1)
+    contents |= {file: read[file][0] if file in read else None for file in alike}
+    details = {file: (tones[file][0], detail) for file, (_, detail) in read.items() if detail}
+    looks = {file: shape for file, (_, shape, *_) in glances.items() if file not in tones}
+    looks |= {file: str(first) for file, first in near_in_detail(details).items()}
     if keep_cache and asked != known:
         with suppress(OSError):  # A dry run of someone else's study needs no cache.
             write_json(cache, asked)
 
     def described(row: SlideRow) -> SlideRow:
-        _, make, mpp = glances.get(_files(row)[0], ("", "", None))
+        *_, make, mpp = glances.get(_files(row)[0], ("", None))
         mpp = row.mpp or mpp
-        found = tuple(filter(None, map(contents.get, _files(row))))
-        return replace(row, scanner=scanner_name(make, mpp) if mpp else None, contents=found)
+        same, like = (tuple(filter(None, map(each.get, _files(row)))) for each in (contents, looks))
+        scanner = scanner_name(make, mpp) if mpp else None
+        return replace(row, scanner=scanner, contents=same, looks=like)
 
     return list(map(described, rows))
 

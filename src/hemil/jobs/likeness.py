@@ -7,6 +7,7 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any, NamedTuple
 
+import cv2
 import numpy as np
 
 from hemil.encode.feature_files import import_features
@@ -14,8 +15,9 @@ from hemil.encode.feature_files.contents import FEATURE_NAMES
 from hemil.slide.faults import blame_slide
 from hemil.slide.reader import Slide, open_pyramid
 
-GLANCE_PX, OVERVIEW_PX = 64, 2048
+GLANCE_PX, OVERVIEW_PX, THUMBNAIL_PX = 64, 2048, 16
 N_FIRST_VALUES = 32
+MAX_SORTED_VALUES = 2**20
 _TORCH_TYPES = {b"HalfStorage": "<f2", b"FloatStorage": "<f4", b"DoubleStorage": "<f8"}
 
 
@@ -24,8 +26,20 @@ class Glance(NamedTuple):
 
     sketch: str
     """The same for copies, and seldom for other files."""
+    shape: str
+    """A slide's size. Of a bag, a hash that the order of its tiles leaves alone."""
+    tones: list[float] | None = None
+    """A slide's mean grey in each quarter of its central patch."""
     scanner: str = ""
     mpp: float | None = None
+
+
+class Content(NamedTuple):
+    """What the whole of a file tells."""
+
+    digest: str
+    detail: list[float] | None = None
+    """A slide's thumbnail less its broad shading, scaled to unit length."""
 
 
 def _hash(values: np.ndarray, *sizes: int) -> str:
@@ -43,28 +57,38 @@ def glance_at_slide(path: Path) -> Glance:
         x, y, width, height = slide.bounds
         middle = slide.read_region(x + width // 2, y + height // 2, GLANCE_PX, GLANCE_PX)
         mpp = slide.mpp if math.isfinite(slide.mpp) else None
-        return Glance(_hash(middle, width, height), slide.scanner, mpp)
+        tones = _greys(middle, 2).round().ravel().tolist()
+        return Glance(_hash(middle, width, height), f"{width}x{height}", tones, slide.scanner, mpp)
 
 
-def slide_content(path: Path) -> str:
+def _greys(pixels: np.ndarray, side: int) -> np.ndarray:
+    grey = cv2.cvtColor(pixels, cv2.COLOR_RGB2GRAY).astype(np.float32)
+    return cv2.resize(grey, (side, side), interpolation=cv2.INTER_AREA)
+
+
+def slide_content(path: Path) -> Content:
     """Hash the slide's overview. Blank slides are copies of nothing."""
     with _open(path) as slide, blame_slide(path, "read the slide"):
         x, y, *sides = slide.bounds
         downsample = max(1, max(sides) / OVERVIEW_PX)
         width, height = (math.ceil(side / downsample) for side in sides)
         pixels = slide.read_region(x, y, width, height, downsample)
-        return "" if (pixels == pixels[0, 0]).all() else _hash(pixels, *sides)
+    if (pixels == pixels[0, 0]).all():
+        return Content("")
+    detail = cv2.Laplacian(_greys(pixels, THUMBNAIL_PX), cv2.CV_32F).ravel()
+    detail = detail.astype(float) / (np.linalg.norm(detail) or 1)
+    return Content(_hash(pixels, *sides), detail.round(3).tolist())
 
 
-def _hash_features(values: np.ndarray, n_values: int) -> str:
+def _rounded(values: np.ndarray) -> np.ndarray:
     # Tools save the same features in half and in single precision.
     fits_half = 1e-2 < max(values.max(), -values.min()) < 6e4
-    return _hash(values.astype(np.float16 if fits_half else np.float32), n_values)
+    return values.astype(np.float16 if fits_half else np.float32)
 
 
-def bag_content(path: Path) -> str:
+def bag_content(path: Path) -> Content:
     features = import_features(path).features
-    return _hash_features(features, len(features))
+    return Content(_hash(_rounded(features), len(features)))
 
 
 def glance_at_bag(path: Path) -> Glance:
@@ -73,11 +97,22 @@ def glance_at_bag(path: Path) -> Glance:
     with suppress(Exception):  # The importer reads what is unusual, and names what is wrong.
         return peek[path.suffix.lower()](path)
     bag = import_features(path)
-    return Glance(_sketch(bag.features, bag.features.size), mpp=bag.mpp)
+    return _glance_at(bag.features, bag.coords, bag.features.size, bag.mpp)
 
 
-def _sketch(first: np.ndarray, n_values: int) -> str:
-    return _hash_features(first.ravel()[:N_FIRST_VALUES], n_values)
+def _glance_at(features: Any, coords: Any, n_values: int, mpp: float | None = None) -> Glance:
+    """The arrays may be on disk. A large bag without coordinates needs only its first values."""
+
+    def sketch(values: np.ndarray) -> str:
+        return _hash(_rounded(values.ravel()[:N_FIRST_VALUES]), n_values)
+
+    first = unordered = sketch(features[:N_FIRST_VALUES])
+    if n_values <= MAX_SORTED_VALUES:
+        values = _rounded(features[...]).ravel()
+        unordered = _hash(np.sort(values.view(f"u{values.itemsize}"), kind="stable"))
+    elif coords is not None:
+        unordered = sketch(features[np.lexsort(coords[...].T)[0]])
+    return Glance(first, unordered, mpp=mpp)
 
 
 def _peek_hdf5(path: Path) -> Glance:
@@ -90,8 +125,8 @@ def _peek_hdf5(path: Path) -> Glance:
             stated.update(getattr(holder, "attrs", {}))
         # Trident gives the scan's magnification: 20x is about 0.5 mpp.
         mpp = stated.get("level0_mpp") or 10 / stated.get("level0_magnification", math.inf)
-        sketch = _sketch(features[:N_FIRST_VALUES], features.size)
-        return Glance(sketch, mpp=float(mpp) if 0 < mpp < math.inf else None)
+        mpp = float(mpp) if 0 < mpp < math.inf else None
+        return _glance_at(features, file.get("coords"), features.size, mpp)
 
 
 def _peek_torch(path: Path) -> Glance:
@@ -100,5 +135,7 @@ def _peek_torch(path: Path) -> Glance:
         (storage,) = (member for name, member in members.items() if name.isdigit())
         pickled = archive.open(members["data.pkl"]).read(4096)
         (dtype,) = (np.dtype(code) for name, code in _TORCH_TYPES.items() if name in pickled)
-        first = np.frombuffer(archive.open(storage).read(N_FIRST_VALUES * dtype.itemsize), dtype)
-        return Glance(_sketch(first, storage.file_size // dtype.itemsize))
+        n_values = storage.file_size // dtype.itemsize
+        n_read = n_values if n_values <= MAX_SORTED_VALUES else N_FIRST_VALUES
+        values = np.frombuffer(archive.open(storage).read(n_read * dtype.itemsize), dtype)
+        return _glance_at(values, None, n_values)
