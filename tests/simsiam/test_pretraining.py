@@ -308,6 +308,86 @@ def test_a_collapse_in_the_last_steps_fails_the_run(run, monkeypatch):
         run("out", epochs=1, batch_size=8, pool_tiles=48)
 
 
+def fill_memory(monkeypatch, first_step, room):
+    """From `first_step` on, a group of over `room` tiles fails. Return the steps' group sizes."""
+    taken, step = [], Trainer.step
+
+    def cramped(self, number, groups):
+        size = max(len(group.tiles) for group in groups)
+        if number >= first_step and size > room:
+            step(self, number, groups[:1])  # What a failed step leaves behind must not count.
+            raise torch.OutOfMemoryError("CUDA out of memory.")
+        taken.append(size)
+        return step(self, number, groups)
+
+    monkeypatch.setattr(training, "CHECKPOINT_INTERVAL_S", 0)
+    monkeypatch.setattr(Trainer, "step", cramped)
+    return taken
+
+
+def test_with_no_room_the_groups_are_halved_and_no_step_is_lost(run, monkeypatch):
+    with monkeypatch.context() as patch:
+        crash_at(patch, 1)
+        with pytest.raises(Crash):
+            run("by-hand", epochs=1, group_size=20)
+    by_hand = run("by-hand", epochs=1, group_size=5)
+    taken = fill_memory(monkeypatch, first_step=1, room=6)
+
+    halved = run("halved", epochs=1, group_size=20)
+
+    assert taken == [20, 5, 5]
+    assert contents(halved) == contents(by_hand)
+
+
+def test_with_no_room_for_the_smallest_group_the_message_says_what_to_do(run, monkeypatch):
+    fill_memory(monkeypatch, first_step=0, room=3)
+
+    with pytest.raises(HemilError, match=r"even with 4 tiles at a time.*smaller network"):
+        run("out")
+
+
+CRAMPED_SECOND_PROCESS = """
+import runpy, torch
+from hemil.encode.simsiam.trainer import Trainer
+step = Trainer.step
+def cramped(self, number, groups):
+    if self.rank == 1 and len(groups[0].tiles) > 5:
+        raise torch.OutOfMemoryError("CUDA out of memory.")
+    return step(self, number, groups)
+Trainer.step = cramped
+runpy.run_module("hemil.encode.simsiam.processes", run_name="__main__")
+"""
+
+
+def test_when_one_process_has_no_room_all_go_on_with_smaller_groups(run, monkeypatch):
+    class Cramped(subprocess.Popen):
+        def __init__(self, command, **options):
+            super().__init__([command[0], "-c", CRAMPED_SECOND_PROCESS, *command[-3:]], **options)
+
+    monkeypatch.setattr(subprocess, "Popen", Cramped)
+
+    out = run("out", epochs=1, group_size=10, n_processes=2)
+
+    assert read_json(out / "encoder.json")["pretraining"]["settings"]["group_size"] == 5
+
+
+@pytest.mark.gpu
+def test_real_gpus_that_run_out_of_memory_go_on(run, make_slide, tmp_path):
+    slides = [make_slide(tmp_path, "large", drawn_tiles(128, 256))]
+    keys = {"slides": slides, "epochs": 1, "batch_size": 128, "group_size": 128}
+    torch.cuda.reset_peak_memory_stats()
+    run("roomy", **keys)
+    allowed = 0.6 * torch.cuda.max_memory_allocated()
+    torch.cuda.empty_cache()
+    torch.cuda.set_per_process_memory_fraction(allowed / torch.cuda.mem_get_info()[1])
+    try:
+        out = run("cramped", **keys)
+    finally:
+        torch.cuda.set_per_process_memory_fraction(1.0)
+
+    assert read_json(out / "encoder.json")["pretraining"]["settings"]["group_size"] < 128
+
+
 @pytest.mark.gpu(count=2)
 def test_two_gpus_train_as_one_does(run):
     one, two = run("one"), run("two", n_processes=2)

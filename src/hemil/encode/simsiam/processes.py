@@ -17,7 +17,7 @@ from pathlib import Path
 import torch
 from torch import distributed
 
-from hemil.device import pick_device
+from hemil.device import is_out_of_memory, pick_device
 from hemil.encode.simsiam.run import Run
 from hemil.encode.simsiam.training import train
 from hemil.errors import HemilError
@@ -25,7 +25,7 @@ from hemil.store import write_text
 
 logger = logging.getLogger(__name__)
 
-_RUN, _ERROR, _MEETING = "run.json", "error.txt", "meeting"
+_RUN, _ERROR, _NO_ROOM, _MEETING = "run.json", "error.txt", "no-room.txt", "meeting"
 
 
 def train_in_processes(run: Run, n_processes: int, threads: int) -> None:
@@ -58,6 +58,8 @@ def train_in_processes(run: Run, n_processes: int, threads: int) -> None:
             endings[relays.submit(_relay, process)] = rank
         for ending in as_completed(endings):
             if status := ending.result():
+                if (folder / _NO_ROOM).exists():
+                    raise torch.OutOfMemoryError((folder / _NO_ROOM).read_text(encoding="utf-8"))
                 if (folder / _ERROR).exists():
                     raise HemilError((folder / _ERROR).read_text(encoding="utf-8"))
                 raise RuntimeError(
@@ -95,8 +97,10 @@ def _work(folder: Path, rank: int, n_processes: int) -> None:
     )
     try:
         train(Run.model_validate_json((folder / _RUN).read_bytes()), device)
-    except HemilError as error:
-        write_text(folder / _ERROR, str(error))
+    except Exception as error:
+        if not isinstance(error, HemilError) and not is_out_of_memory(error):
+            raise
+        write_text(folder / (_ERROR if isinstance(error, HemilError) else _NO_ROOM), str(error))
         # At once: an orderly exit would wait for processes that are themselves waiting.
         os._exit(1)
     distributed.destroy_process_group()

@@ -31,14 +31,8 @@ WATCHED_STEPS = 10
 
 def train(run: Run, device: torch.device) -> None:
     """Do this process's part of the run. The first process writes checkpoints and the encoder."""
-    try:
-        with reusing_memory():
-            _train(run, Trainer(run, _load_start(run), device))
-    except torch.OutOfMemoryError:
-        raise HemilError(
-            f"Pretraining '{run.settings.name}' ran out of GPU memory. "
-            f"Lower its `group_size`, which is {run.settings.group_size}."
-        ) from None
+    with reusing_memory():
+        _train(run, Trainer(run, _load_start(run), device))
 
 
 def _load_start(run: Run) -> Network:
