@@ -167,6 +167,30 @@ def test_a_corrected_mpp_moves_microns_and_never_pixels(tmp_path):
         assert (bag.step, bag.mpp) == (step, 0.25)
 
 
+def test_a_corrected_mpp_imports_that_file_again(tmp_path):
+    rows = [{"features": feature_file(tmp_path / f"{n}.h5", 256), "mpp": 0.5} for n in "ab"]
+    imported(tmp_path, rows)
+    rows[1]["mpp"] = 0.25
+    plan = imported(tmp_path, rows)
+    assert plan.jobs[plan.receipts("import_features")[0]].slide_ids == ["b"]
+    assert read_bag(plan.results.bag("imported", "b")).mpp == 0.25
+
+
+def test_predict_tries_an_excluded_slide_again_once_its_record_is_deleted(
+    finished, tmp_path, monkeypatch
+):
+    def unreadable(*_):
+        raise hemil.UnusableSlide("The mount was down.")
+
+    model, slide = finished / "results/models/simsiam/gat", finished / "cohort/demo-15.tiff"
+    arguments = ["predict", str(model), str(slide), "--out", str(tmp_path)]
+    with monkeypatch.context() as patch:
+        patch.setattr("hemil.slide.prepare.open_slide", unreadable)
+        assert main(arguments) == 1
+    (tmp_path / "records/demo-15.json").unlink()
+    assert main(arguments) == 0
+
+
 def test_a_model_refuses_a_bag_of_another_scale_or_encoder(finished):
     model = hemil.load_model(finished / "results/models/simsiam/gat")
     bag = hemil.load_bag(finished / "results/embeddings/simsiam/demo-15.zarr")

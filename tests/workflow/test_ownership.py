@@ -2,19 +2,23 @@
 
 import shutil
 from contextlib import chdir
+from pathlib import Path
 
+import numpy as np
 import pytest
 from PIL import Image
-from study_factory import TINY, due, files, write_config
+from study_factory import TINY, due, edit_sheet, files, write_config
 
 from hemil import HemilError
 from hemil.cli import main
+from hemil.commands.view import study_as_run
 from hemil.config import load_config
-from hemil.jobs.demo import write_cohort
+from hemil.jobs.demo import draw_slide, write_cohort, write_slide
 from hemil.jobs.ownership import open_ledger
 from hemil.jobs.planner import make_plan
 from hemil.jobs.start import start_run
-from hemil.store import Results, atomic, remove, write_text
+from hemil.store import Results, atomic, read_table, remove, write_text
+from hemil.store.results import SUMMARY_FILES
 
 MODEL = "results/models/simsiam/gat"
 
@@ -117,13 +121,12 @@ def test_the_demo_replaces_no_folder(tmp_path):
         write_cohort(tmp_path)
 
 
-@pytest.mark.parametrize("change", [{"seed": 1}, {"folds": 3}])
-def test_models_for_another_question_are_kept_with_their_tables(any_study, change, caplog):
+def test_models_for_another_question_are_kept_with_their_tables(any_study, caplog):
     results = any_study / "results"
     before = files(results)
     names = ["figures/mine.svg", "previous/metrics.tsv", ".partial-notes", "models/a/b/model.json"]
     mine = [put(results / name) for name in names]
-    write_config(any_study, TINY | {"evaluation": TINY["evaluation"] | change})
+    write_config(any_study, TINY | {"evaluation": TINY["evaluation"] | {"seed": 1}})
     start(any_study)
     start(any_study)
     (kept,) = results.glob("earlier/*")
@@ -133,6 +136,68 @@ def test_models_for_another_question_are_kept_with_their_tables(any_study, chang
     assert set(files(kept)) > {*wanted, "figures/training.svg"}
     assert [file.read_text() for file in mine] == ["mine"] * len(mine)
     assert list(files(results / "figures")) == ["mine.svg"]
+
+
+def test_another_label_keeps_the_models_and_the_viewer_shows_the_one_that_ran(study, capsys):
+    def add_column(rows):
+        for number, row in enumerate(rows):
+            row["other"] = ("normal", "tumor")[number // 2 % 2]
+
+    edit_sheet(study, add_column)
+    write_config(study, TINY | {"label": "other"})
+    write_slide(study / "cohort/demo-15.tiff", draw_slide(np.random.default_rng(99), True)[0])
+    with chdir(study):
+        shown = study_as_run(load_config(), Results(Path("results")))
+    assert [slide.label for slide in shown.slides] == (["normal", "tumor"] * 8)[:15]
+    assert "have changed: demo-15" in capsys.readouterr().out
+    model, metrics = files(study / MODEL), (study / "results/metrics.tsv").read_bytes()
+    start(study)
+    (kept,) = study.glob("results/earlier/*")
+    assert files(kept / "models/simsiam/gat") == model
+    assert (kept / "metrics.tsv").read_bytes() == metrics
+
+
+def test_a_pretrained_encoder_is_kept_though_no_model_holds_it(study):
+    shutil.rmtree(study / "results/models")
+    encoder = files(study / "results/encoders/simsiam")
+    write_config(study, TINY | {"evaluation": TINY["evaluation"] | {"seed": 1}})
+    start(study)
+    assert [files(kept) for kept in study.glob("results/earlier/*/encoders/simsiam")] == [encoder]
+
+
+@pytest.mark.parametrize("is_ours", [True, False])
+def test_previous_from_before_ledgers_is_told_from_the_users_copy(study, is_ours):
+    results = study / "results"
+    shutil.rmtree(results / ".state/written")
+    shutil.copytree(results / "figures", results / "previous/figures")
+    for name in SUMMARY_FILES if is_ours else (*SUMMARY_FILES, "splits.tsv"):
+        shutil.copy(results / name, results / "previous")
+    edit_sheet(study, lambda rows: rows.pop())
+    start(study)
+    assert (results / "previous-2").exists() != is_ours
+    assert (results / "previous/metrics.tsv").exists()
+
+
+def test_a_sheet_put_back_over_an_earlier_hemils_table_is_the_users(study):
+    shutil.rmtree(study / "results/.state/written")
+    put(study / "results/slides.tsv", "slide_id\tpath\n")
+    with pytest.raises(HemilError, match=r"slides\.tsv was not written by hemil"):
+        due(study)
+
+
+def test_predicting_into_the_folder_of_slides_twice_loses_and_adds_nothing(finished, tmp_path):
+    def predict(source):
+        assert main(["predict", str(finished / MODEL), source, "--out", "."]) == 0
+        return [row["slide_id"] for row in read_table(tmp_path / "slides.tsv")]
+
+    shutil.copy(finished / "cohort/demo-15.tiff", tmp_path)
+    with chdir(tmp_path):
+        assert predict(".") == ["demo-15"]
+        table = (tmp_path / "predictions.tsv").read_bytes()
+        (tmp_path / "demo-15.tiff").unlink()
+        shutil.copy(finished / "cohort/demo-14.tiff", tmp_path)
+        assert predict(".") == ["demo-14"]
+    assert [kept.read_bytes() for kept in tmp_path.glob("earlier/*/predictions.tsv")] == [table]
 
 
 def test_an_edited_mask_stops_the_run_and_a_cut_one_is_redone(any_study):

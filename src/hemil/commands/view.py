@@ -2,9 +2,16 @@
 
 import argparse
 import contextlib
+from dataclasses import replace
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from hemil.errors import HemilError
+
+if TYPE_CHECKING:
+    from hemil.cohort import Study
+    from hemil.config import Config
+    from hemil.store import Results
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -16,9 +23,32 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     )
 
 
+def study_as_run(config: "Config", results: "Results") -> "Study":
+    """Open the study, but never show results beside another question's labels or another scan."""
+    from hemil.cohort.words import some
+    from hemil.jobs.cohort import open_study
+    from hemil.jobs.fingerprints import Fingerprints
+    from hemil.jobs.ownership import read_provenance
+
+    if not (provenance := read_provenance(results.root)):
+        return open_study(config, results)
+    if (label := provenance["config"]["label"]) != config.label:
+        print(f"The results are for the label '{label}', so that is the one shown.")
+    study = open_study(config.model_copy(update={"label": label}), results)
+    expected = {
+        slide.path: made_from
+        for slide in study.slides
+        if (made_from := provenance["fingerprints"].get(slide.slide_id, {}).get("path"))
+        if slide.path and slide.path.exists()
+    }
+    changed = Fingerprints(results.fingerprints).differing(expected)
+    if ids := [slide.slide_id for slide in study.slides if slide.path in changed]:
+        print(f"Not shown until the next run, because their files have changed: {some(ids)}.")
+    return replace(study, slides=[slide for slide in study.slides if slide.path not in changed])
+
+
 def run(args: argparse.Namespace) -> int:
     from hemil.config import load_config
-    from hemil.jobs.cohort import open_study
     from hemil.jobs.demo import resolve
     from hemil.report.viewer import serve
 
@@ -26,5 +56,5 @@ def run(args: argparse.Namespace) -> int:
         raise HemilError(f"There is no folder {args.study}. Name the folder of a study.")
     with contextlib.chdir(args.study):
         config, results = resolve(load_config(Path("config/config.yaml")))
-        serve(open_study(config, results), config, results, args.port)
+        serve(study_as_run(config, results), config, results, args.port)
     return 0

@@ -3,14 +3,15 @@
 import filecmp
 import logging
 from collections.abc import Iterable
+from contextlib import suppress
 from itertools import count
 from pathlib import Path
 
 from hemil.jobs.ownership import read_provenance
 from hemil.jobs.plan import Plan, product
-from hemil.store import atomic, remove
+from hemil.store import atomic, read_table, remove
 from hemil.store.files import link_or_copy
-from hemil.store.ledger import Ledger, entries
+from hemil.store.ledger import Ledger, Origin, entries
 from hemil.store.results import RECORDS, SUMMARIES, is_result_name
 
 logger = logging.getLogger(__name__)
@@ -26,15 +27,32 @@ def _previous_folders(root: Path) -> list[Path]:
     return [path for path in sorted(root.glob("previous*")) if is_result_name(path.name)]
 
 
-def retire_summaries(root: Path) -> None:
-    """Move the tables and report to `previous/`, so that a failed run leaves no stale figure."""
+def set_aside(plan: Plan) -> None:
+    """Move the tables and report to `previous/`, so that a failed run leaves no stale figure.
+
+    Trained networks that are no longer the ones asked for go to `earlier/`, with those tables.
+    """
+    root = plan.results.root
+    had_tables = _retire_summaries(root)
+    trained = _trained(plan)
+    if any(
+        not plan.made(name) and ((had_tables and name in plan.keys) or not _is_kept(root, folder))
+        for name, folder in trained.items()
+    ):
+        _keep(plan, trained)
+
+
+def _retire_summaries(root: Path) -> bool:
     ledger = Ledger(root)
     outdated = [file for name in SUMMARIES for file in ledger.own_files(root / name)]
     if not outdated:
-        return
+        return False
     files = outdated + [file for name in RECORDS for file in ledger.own_files(root / name)]
     for folder in _previous_folders(root):
-        remove(folder)
+        for name in (*SUMMARIES, *RECORDS):
+            remove(folder / name)
+        with suppress(OSError):  # It holds files of the user's.
+            folder.rmdir()
     previous = next(
         folder
         for folder in (root / ("previous" if n == 1 else f"previous-{n}") for n in count(1))
@@ -44,6 +62,7 @@ def retire_summaries(root: Path) -> None:
     _copy(files, root, previous)
     for name in SUMMARIES:
         remove(root / name)
+    return True
 
 
 def _is_kept(root: Path, model: Path) -> bool:
@@ -54,20 +73,26 @@ def _is_kept(root: Path, model: Path) -> bool:
     )
 
 
-def keep_earlier_models(plan: Plan) -> None:
-    """Keep the models, with their retired tables, if any is no longer the one that is asked for."""
+def _trained(plan: Plan) -> dict[str, Path]:
+    """Return the folder of each model and pretrained encoder that runs have made, by product."""
     root, ledger = plan.results.root, Ledger(plan.results.root)
-    models = {
+    folders = {
         product("model", *file.parts[-3:-1]): file.parent
         for file in root.glob("models/*/*/model.json")
         if ledger.has_written(file)
     }
-    if all(plan.made(name) or _is_kept(root, folder) for name, folder in models.items()):
-        return
-    made = max((stamp.run for stamp in map(plan.stamps.read, models) if stamp), default="")
+    for file in root.glob("encoders/*/history.tsv"):
+        if ledger.has_written(file):
+            folders[product("encoder", file.parent.name)] = file.parent
+    return folders
+
+
+def _keep(plan: Plan, trained: dict[str, Path]) -> None:
+    root, ledger = plan.results.root, Ledger(plan.results.root)
+    made = max((stamp.run for stamp in map(plan.stamps.read, trained) if stamp), default="")
     kept, what = root / "earlier" / f"before-{plan.run}", "The earlier models"
     with atomic(kept) as partial:
-        for folder in models.values():
+        for folder in trained.values():
             _copy(filter(Path.is_file, entries(folder)), root, partial)
         for previous in _previous_folders(root):
             files, provenance = ledger.own_files(previous), read_provenance(previous)
@@ -79,9 +104,13 @@ def keep_earlier_models(plan: Plan) -> None:
     logger.warning(f"{what} are kept in {kept}.")
 
 
-def keep_earlier_predictions(root: Path, run: str) -> None:
-    """Keep the tables that `hemil predict` wrote with another model."""
-    ledger, kept = Ledger(root), root / "earlier" / f"before-{run}"
-    if files := ledger.own_files(root / "predictions.tsv"):
-        _copy(files + ledger.own_files(root / "slides.tsv"), root, kept)
-        logger.warning(f"The earlier model's predictions are kept in {kept}.")
+def keep_earlier_predictions(plan: Plan, is_same_model: bool) -> None:
+    """Keep the tables that `hemil predict` wrote with another model, or of other slides."""
+    root = plan.results.root
+    ledger, table = Ledger(root), root / "predictions.tsv"
+    if not table.exists() or ledger.origin(table) is not Origin.OWN:
+        return
+    if not (is_same_model and all(row["slide_id"] in plan.slides for row in read_table(table))):
+        kept = root / "earlier" / f"before-{plan.run}"
+        _copy([table, *ledger.own_files(root / "slides.tsv")], root, kept)
+        logger.warning(f"The earlier predictions are kept in {kept}.")

@@ -8,7 +8,7 @@ sample gets a longer name: it is found by reading a file whole again once it has
 import hashlib
 import json
 from collections import Counter
-from collections.abc import Collection, Iterable
+from collections.abc import Collection, Iterable, Mapping
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from pathlib import Path
@@ -120,6 +120,16 @@ class Fingerprints:
         self._seen.update({str(file): seen for file, seen in now.items()})
         self._is_saved &= not (touched or unread)
         return {path: digest(sorted(now[file].name for file in parts[path])) for path in parts}
+
+    def differing(self, expected: Mapping[Path, str]) -> set[Path]:
+        """Return the paths that have changed. Those whose samples still fit are not read whole."""
+
+        def name(file: Path) -> str:
+            seen = self._seen.get(str(file))
+            return seen.name if seen and seen.status == Status.of(file) else _sample(file)
+
+        doubts = [p for p in expected if digest(sorted(map(name, _parts(p)))) != expected[p]]
+        return {path for path, found in self.of(doubts).items() if found != expected[path]}
 
     def _unread(
         self, now: dict[Path, _Seen], touched: set[Path], thorough: set[Path]

@@ -39,8 +39,9 @@ def train_fold(plan: Plan, job: Job, threads: int) -> None:
     if not plan.begin(name):
         return
     refuse_many_exclusions(plan)
-    feature_source(plan, job.encoder, job.slide_ids)
-    tile_side(plan, job.encoder, job.slide_ids)
+    # Of all slides: a test cohort that does not fit should not wait for training to say so.
+    feature_source(plan, job.encoder, plan.slides)
+    tile_side(plan, job.encoder, plan.slides)
     without = plan.excluded(product("bag", job.encoder, slide_id) for slide_id in job.slide_ids)
     train, val = (_usable(plan, job, slides, without) for slides in plan.fold_slides(job.fold))
     checkpoint = plan.checkpoint(name, without)

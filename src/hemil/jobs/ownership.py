@@ -16,9 +16,13 @@ from hemil.jobs.stamps import Stamps
 from hemil.store import Results, read_json, remove, write_text
 from hemil.store.files import remove_partial_files
 from hemil.store.ledger import Ledger, Mark, entries
-from hemil.store.results import RECORDS, SUMMARY_FILES, is_result_name
+from hemil.store.results import RECORDS, SUMMARIES, SUMMARY_FILES, is_result_name
 
 _PAPER_FILE = re.compile(r"README\.md|fig\d\.(png|svg|tsv)|table\d(_imagenet)?\.(md|tex|tsv)")
+_HEADERS = (
+    *(b"slide_id\tcohort\tstatus\t", b"slide_id\tpatient_id\tsplit\tfold\n"),
+    *(b"encoder\taggregator\t", b"cohort\tsplit\tlevel\t"),
+)
 
 
 def read_provenance(folder: Path) -> dict[str, Any]:
@@ -59,6 +63,9 @@ def protect_users_files(schedule: Schedule, tables: list[str]) -> None:
     except OSError:
         return  # A dry run of someone else's study. A real run fails when it starts.
     files = [ledger.root / name for name in tables]
+    if "report.html" in tables:
+        drawn = [*entries(ledger.root / "figures"), *entries(ledger.root / "paper")]
+        files += filter(ledger.has_written, drawn)
     for name in schedule.makers:
         stage = name.partition("/")[0]
         for path in product_files(plan.results, name):
@@ -102,26 +109,42 @@ def _made_earlier(results: Results) -> Iterator[tuple[Path, int | None]]:
     """Yield the files that provenance and stamps vouch for, with their sizes where stamped."""
     root, stamps = results.root, Stamps(results).all()
     if provenance := read_provenance(root):
-        has_summaries = "ready" in stamps or not stamps
-        names = [*RECORDS, *SUMMARY_FILES] if has_summaries else RECORDS
-        tables = [root / name for name in names if (root / name).is_file()]
-        page = (root / "report.html").read_bytes() if root / "report.html" in tables else b""
-        figures = {file: base64.b64encode(file.read_bytes()) for file in root.glob("figures/*.svg")}
-        tables += [file for file, shown in figures.items() if shown and shown in page]
-        tables += [f for f in root.glob("paper/*") if _PAPER_FILE.fullmatch(f.name)]
-        yield from ((file, None) for file in tables)
+        files = [root / name for name in RECORDS if (root / name).is_file()]
+        if "ready" in stamps or not stamps:
+            files += _summaries(root)
+        # It held these and nothing else. A copy that the user made has fewer, or `slides.tsv` too.
+        if {path.name for path in root.glob("previous/*")} | {"paper"} == set(SUMMARIES):
+            files += _summaries(root / "previous")
+        yield from ((file, None) for file in files if _has_our_columns(file))
         for name in _products(provenance) - set(stamps):
             for path in product_files(results, name):
                 yield from ((file, None) for file in entries(path) if file.exists())
     elif stamps:  # Of `hemil predict`.
         tables = [root / "slides.tsv", root / "predictions.tsv"]
-        yield from ((file, None) for file in tables if file.is_file())
+        yield from ((file, None) for file in tables if file.is_file() and _has_our_columns(file))
     for name, stamp in stamps.items():
         for path in product_files(results, name):
             for file in entries(path):
                 size = stamp.sizes.get(str(file.relative_to(root)))
                 if size is not None or file.suffix == ".zarr":
                     yield file, size
+
+
+def _summaries(folder: Path) -> list[Path]:
+    files = [folder / name for name in SUMMARY_FILES if (folder / name).is_file()]
+    page = (folder / "report.html").read_bytes() if folder / "report.html" in files else b""
+    figures = {file: base64.b64encode(file.read_bytes()) for file in folder.glob("figures/*.svg")}
+    files += [file for file, shown in figures.items() if shown and shown in page]
+    return files + [file for file in folder.glob("paper/*") if _PAPER_FILE.fullmatch(file.name)]
+
+
+def _has_our_columns(file: Path) -> bool:
+    """Tell a result from a sheet that the user has put back in its place."""
+    if file.name not in (*RECORDS, *SUMMARY_FILES) or file.suffix != ".tsv":
+        return True
+    with file.open("rb") as table:
+        start = table.read(64)
+    return any(start[: len(ours)] == ours[: len(start)] for ours in _HEADERS)
 
 
 def _products(provenance: dict[str, Any]) -> set[str]:

@@ -76,7 +76,7 @@ class Plan:
 
     @cached_property
     def inputs(self) -> Fingerprints:
-        return Fingerprints(self.results.state / "fingerprints.json")
+        return Fingerprints(self.results.fingerprints)
 
     @cached_property
     def _being_read(self) -> dict[str, dict[Path, dict[Path, Status]]]:

@@ -176,16 +176,18 @@ def plan_embedding(schedule: Schedule, encoder: EncoderSettings, workers: int) -
 
 def plan_import(schedule: Schedule, encoder: EncoderSettings, cores: int) -> None:
     plan, bag = schedule.plan, partial(product, "bag", encoder.name)
+
+    def is_due(slide_id: str) -> bool:
+        inputs = [
+            plan.fingerprints[slide_id]["features"],
+            plan.keys.get(product("tiles", slide_id)),
+        ]
+        return schedule.is_due(bag(slide_id), *inputs, *filter(None, [plan.slides[slide_id].mpp]))
+
     schedule.add_batches(
         "import_features",
         f"{encoder.name}/",
-        [
-            i
-            for i in plan.slides
-            if schedule.is_due(
-                bag(i), plan.fingerprints[i]["features"], plan.keys.get(product("tiles", i))
-            )
-        ],
+        list(filter(is_due, plan.slides)),
         makes=bag,
         uses=lambda slide_id: [product("tiles", slide_id)],
         workers=cores,

@@ -24,6 +24,7 @@ from hemil.jobs.model_planner import plan_predictions
 from hemil.jobs.ownership import adopt, open_ledger, protect_users_files, read_provenance
 from hemil.jobs.plan import Job, Plan, new_run, product
 from hemil.jobs.scheduling import Schedule
+from hemil.jobs.stamps import Stamp
 from hemil.jobs.start import lock_study
 from hemil.jobs.summaries import ensemble_rows, write_predictions
 from hemil.mil import Model, load_model
@@ -109,7 +110,7 @@ def _plan(model: Model, folder: Path, study: Study, out: Path) -> Plan:
         results=out,
     )
     refuse(missing_inputs(study.slides, config))
-    plan = Plan("predict", config, study)
+    plan = Plan(new_run(), config, study)
     plan.results = _BesideModel(out, folder)
     planner.fingerprint_inputs(plan)
     parts = {
@@ -119,6 +120,8 @@ def _plan(model: Model, folder: Path, study: Study, out: Path) -> Plan:
     prints = fingerprint(parts.values(), plan.results.model_fingerprints)
     plan.keys.update({name: prints[path] for name, path in parts.items()})
     schedule = Schedule(plan)
+    # These keys fix the bytes, so no run tells two makings apart.
+    schedule.stamps.update({name: Stamp(plan.keys[name], "predict", {}) for name in parts})
     planner.plan_tiles(schedule, 1)
     (planner.plan_embedding if model.encoder_folder else planner.plan_import)(schedule, encoder, 1)
     plan_predictions(schedule, *plan.models[0], 1)
@@ -144,8 +147,7 @@ def predict_to_folder(
         open_ledger(results)
         plan = _plan(model, folder, study, out)
         table, key = out / "predictions.tsv", plan.keys[product("model", *plan.models[0])]
-        if not plan.stamps.find("predictions", key):
-            keep_earlier_predictions(out, new_run())
+        keep_earlier_predictions(plan, is_same_model=bool(plan.stamps.find("predictions", key)))
         remove(table)
         plan.stamps.record("predictions", key, plan.run, [])
         for job in plan.jobs.values():

@@ -12,7 +12,7 @@ from hemil.cohort import save_splits
 from hemil.device import cpu_name
 from hemil.errors import HemilError
 from hemil.hardware import visible_gpus
-from hemil.jobs.earlier import keep_earlier_models, retire_summaries
+from hemil.jobs.earlier import set_aside
 from hemil.jobs.ownership import open_ledger
 from hemil.jobs.plan import Plan
 from hemil.jobs.scheduling import VERSIONS
@@ -63,8 +63,7 @@ def start_run(plan: Plan, log_folder: Path) -> None:
         if run.name != plan.run:
             remove(run)
     open_ledger(results)
-    retire_summaries(results.root)
-    keep_earlier_models(plan)
+    set_aside(plan)
     plan.save()
     if not plan.study.obstacles:
         save_splits(plan.study, plan.config, results)

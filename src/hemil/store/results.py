@@ -42,6 +42,11 @@ class Results:
         return self.state / "plan.json"
 
     @property
+    def fingerprints(self) -> Path:
+        """What is known of the input files' content."""
+        return self.state / "fingerprints.json"
+
+    @property
     def model_fingerprints(self) -> Path:
         """Only the folders of `hemil predict` have these."""
         return self.state / "model-fingerprints.json"

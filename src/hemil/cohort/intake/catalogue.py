@@ -7,6 +7,7 @@ from pathlib import Path
 
 from hemil.cohort.rows import TCGA_PATIENT
 from hemil.cohort.words import name_key
+from hemil.store.ledger import Ledger
 
 FEATURE_SUFFIXES = (".h5", ".pt", ".zarr")
 
@@ -17,10 +18,16 @@ def find_files(
     """Return one file for each slide under `root`; `parts_of` gives all the files of one."""
     found, taken = [], set[Path]()
     for path in _walk(root, suffixes):
-        if path not in taken:
+        if path not in taken and not _is_result(root, path):
             found.append(path)
             taken.update(parts_of(path))
     return found
+
+
+def _is_result(root: Path, path: Path) -> bool:
+    """Whether hemil made the file, in a results folder that lies among the slides."""
+    ledger = Ledger.over(path)
+    return bool(ledger and ledger.root.is_relative_to(root) and ledger.has_written(path))
 
 
 def _walk(root: Path, suffixes: Sequence[str]) -> Iterator[Path]:
