@@ -27,6 +27,17 @@ def _previous_folders(root: Path) -> list[Path]:
     return [path for path in sorted(root.glob("previous*")) if is_result_name(path.name)]
 
 
+def warn_of_new_masks(plan: Plan) -> None:
+    """Say why a study that nobody has changed is about to be embedded again."""
+    ran_with = read_provenance(plan.results.root).get("config", {}).get("mask")
+    is_chosen = "version" in plan.config.mask.model_fields_set
+    if ran_with and "version" not in ran_with and not is_chosen and plan.receipts("embed_slides"):
+        logger.warning(
+            "An earlier hemil made this study's masks, so its slides are tiled and embedded again. "
+            "To keep the tiles as they are, stop now and set `mask: {version: 1}`."
+        )
+
+
 def set_aside(plan: Plan) -> None:
     """Move the tables and report to `previous/`, so that a failed run leaves no stale figure.
 

@@ -13,6 +13,7 @@ from hemil.config import Config, EncoderSettings
 from hemil.config.encoders import local_source, source_key
 from hemil.errors import HemilError
 from hemil.jobs.cohort import open_study
+from hemil.jobs.earlier import warn_of_new_masks
 from hemil.jobs.listing import is_listed
 from hemil.jobs.model_planner import plan_model, plan_predictions, plan_summaries
 from hemil.jobs.ownership import protect_users_files
@@ -53,6 +54,7 @@ def make_plan(
         plan_summaries(schedule)
     tables = [*RECORDS, *SUMMARY_FILES] if plan.jobs else ["splits.tsv"]
     protect_users_files(schedule, tables + ["paper/README.md"] * bool(plan.jobs and config.paper))
+    warn_of_new_masks(plan)
     if plan.jobs:
         plan.jobs[plan.start] = Job("start_run", "start")
     return plan
