@@ -29,11 +29,11 @@ def check_colour_rule(model: "Model") -> None:
         )
 
 
-def scale_for(path: Path, mpp: float | None) -> float | None:
+def scale_for(path: Path | None, mpp: float | None) -> float | None:
     """Return `mpp` for a slide that states no plausible scale. Any other keeps its own."""
     from hemil.slide.reader import lacks_scale
 
-    return mpp if mpp is not None and lacks_scale(path) else None
+    return mpp if path and mpp is not None and lacks_scale(path) else None
 
 
 def tile_slide(opened: "slide.Slide", *, mask: str = "tissue", **tiles: float) -> "slide.TileGrid":

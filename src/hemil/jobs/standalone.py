@@ -82,7 +82,7 @@ def _study(model: Model, sources: list[Path], mpp: float | None) -> Study:
     if mpp is not None and not MIN_MPP <= mpp <= MAX_MPP:
         raise HemilError(f"--mpp is {mpp}; it must lie between {MIN_MPP} and {MAX_MPP}.")
     rows = [
-        replace(row, split="unlabelled", mpp=row.mpp or (row.path and scale_for(row.path, mpp)))
+        replace(row, split="unlabelled", mpp=row.mpp or scale_for(row.path, mpp))
         for source in sources
         for row in _rows(source, takes_features=model.encoder_folder is None)
     ]
