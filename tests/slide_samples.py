@@ -128,7 +128,7 @@ def damage(path, index, start=0.0, end=1.0):
         offset, count = tiff.pages[0].dataoffsets[index], tiff.pages[0].databytecounts[index]
     with path.open("r+b") as file:
         file.seek(offset + int(start * count))
-        file.write(bytes(int((end - start) * count)))
+        file.write(bytes(int(end * count) - int(start * count)))
 
 
 def leave_out(path, index, page=0):

@@ -6,6 +6,7 @@ import pytest
 import slide_samples as samples
 import stored_samples as stored
 import tifffile
+from PIL import Image
 from pydicom import uid
 
 from hemil.slide.colour_spaces import looks_ycbcr
@@ -32,6 +33,39 @@ def test_jpeg_whose_header_and_stream_disagree(tmp_path, scene, holds_ycbcr, con
         photometric = "YCBCR" if header_says_ycbcr else "RGB"
         stored.write_streams(path, pixels.shape, streams, photometric, **header)
     assert stored.error(stored.read_whole(path), pixels) < 2
+
+
+@pytest.mark.parametrize("holds_ycbcr", [False, True])
+@pytest.mark.parametrize("names", [b"\0\1\2", b"\1\2\3"])
+def test_unmarked_jpeg_under_a_wrong_dicom_header(tmp_path, holds_ycbcr, names):
+    tiles = stored.cut(stored.ycbcr(DENSE) if holds_ycbcr else DENSE)
+    frames = [stored.jpeg(tile, jfif=False, names=names) for tile in tiles]
+    photometric = "RGB" if holds_ycbcr else "YBR_FULL_422"
+    path = stored.write_dicom(
+        tmp_path / "a", DENSE.shape, frames, uid.JPEGBaseline8Bit, photometric
+    )
+    assert stored.error(stored.read_whole(path), DENSE) < 2
+
+
+@pytest.mark.parametrize(
+    ("pixels", "options"),
+    [
+        (DENSE, {"compression": 33003}),
+        (DENSE, {"compression": "webp"}),
+        (DENSE.astype(np.uint16) * 16, {"compression": "zlib"}),
+        (DENSE.astype(np.uint16) * 16, {"bitspersample": 12, "subsampling": (1, 1)}),
+    ],
+)
+def test_what_converters_write_under_aperios_description(tmp_path, pixels, options):
+    path = samples.write_svs(tmp_path / "a.svs", pixels, **options)
+    assert stored.error(stored.read_whole(path), DENSE) < 2
+
+
+def test_an_unnamed_alpha_leaves_unscanned_areas_white(tmp_path):
+    pixels, expected = np.dstack([DENSE, np.full((256, 256), 255, np.uint8)]), DENSE.copy()
+    pixels[:50], expected[:50] = 0, 255
+    tifffile.imwrite(tmp_path / "a.tif", pixels, photometric="rgb", extrasamples=["unspecified"])
+    assert np.array_equal(stored.read_whole(tmp_path / "a.tif", 0.5), expected)
 
 
 def test_real_rgb_tiles_with_a_jfif_marker(tmp_path, cmu, cmu_pixels):
@@ -76,6 +110,14 @@ def test_no_real_tile_is_taken_for_the_other_colour_space(cmu_pixels):
         assert {looks_ycbcr([tile]) for tile in stored.cut(planes, 240)} == {truth}
 
 
+def test_no_tile_of_pen_or_glass_is_taken_for_the_other_colour_space(shared):
+    for name in ("histoqc_pen_green.png", "histolab_diagnostic-slide-thumb-rgb.png"):
+        with Image.open(shared / "data/overviews" / name) as image:
+            pixels = np.asarray(image.convert("RGB"))
+        for planes, truth in ((pixels, False), (stored.ycbcr(pixels), True)):
+            assert {looks_ycbcr([tile]) for tile in stored.cut(planes)} - {None} == {truth}
+
+
 @pytest.mark.parametrize(
     "options", [{"tile": (128, 128), "byteorder": ">"}, {"compression": "lzw"}]
 )
@@ -84,6 +126,7 @@ def test_no_real_tile_is_taken_for_the_other_colour_space(cmu_pixels):
     [
         *(DENSE.astype(np.uint16) * factor for factor in (1, 4, 16, 64, 256, 257)),
         *(DENSE.astype(np.float32) / white for white in (1, 255)),
+        DENSE.astype(np.int16) * 128,
     ],
 )
 def test_deeper_samples_give_the_same_8_bits(tmp_path, deep, options):

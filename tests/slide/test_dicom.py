@@ -26,6 +26,17 @@ def rle(tile):
     )
 
 
+def jpeg_ls_by_planes(tile):
+    """One scan a colour, as some converters write."""
+    scans = []
+    for number in range(3):
+        stream = imagecodecs.jpegls_encode(tile[..., number].copy())
+        scan = stream[stream.index(b"\xff\xda\x00\x08") : stream.rindex(b"\xff\xd9")]
+        scans.append(scan[:5] + bytes([number + 1]) + scan[6:])
+    frame = b"\xff\xf7\0\x11\x08\0\x80\0\x80\3\1\x11\0\2\x11\0\3\x11\0"
+    return b"".join([b"\xff\xd8", frame, *scans, b"\xff\xd9"])
+
+
 def write(
     path, tiles=TILES, syntax=uid.JPEGLSLossless, encode=imagecodecs.jpegls_encode, **options
 ):
@@ -37,6 +48,7 @@ def write(
     "options",
     [
         *({"table": table} for table in ("basic", "extended", "none", "split", "basic split")),
+        {"encode": jpeg_ls_by_planes},
         {"syntax": uid.RLELossless, "encode": rle},
         {
             "syntax": uid.HTJ2KLossless,
@@ -110,6 +122,7 @@ def test_what_cannot_be_read_is_named_and_not_called_damaged(tmp_path, options, 
     assert "damaged" not in str(raised.value)
 
 
+@pytest.mark.filterwarnings("ignore:Invalid value for VR")
 @pytest.mark.parametrize("table", ["basic", "none"])
 def test_a_file_cut_short_anywhere_is_excluded(tmp_path, prepare, table):
     path = write(tmp_path / "a.dcm", table=table)

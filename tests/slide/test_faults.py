@@ -52,6 +52,7 @@ def test_a_zeroed_tile_excludes_the_slide_and_removes_its_older_files(
     [
         *[("jpeg", part, px) for part in [(0, 1), (0.5, 1), (0.4, 0.6)] for px in (256, 128)],
         *[(compression, (0, 1), 256) for compression in (33005, "lzw", "zlib", "webp")],
+        (33005, (0.3, 1), 256),
     ],
 )
 def test_damage_is_noticed_while_tiles_are_read(tmp_path, compression, part, size_px, threads):
@@ -103,7 +104,7 @@ def test_a_lost_file_fails_the_job(tmp_path, prepare):
         ("os.pread", OSError(errno.EIO, os.strerror(errno.EIO)), OSError),
         ("simplejpeg.decode_jpeg", MemoryError(), MemoryError),
         ("simplejpeg.decode_jpeg", ValueError("Insufficient memory (case 4)"), OSError),
-        ("hemil.slide.scanner_formats.OpenSlide", OpenSlideError("Too many open files"), OSError),
+        ("openslide.OpenSlide.__init__", OpenSlideError("Too many open files"), OSError),
     ],
 )
 def test_a_machine_fault_fails_the_job(svs, prepare, results, monkeypatch, target, error, raised):

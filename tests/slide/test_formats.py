@@ -22,6 +22,7 @@ from hemil.slide import open_slide, read_tiles, tile_slide
 from hemil.slide.tiff_level import TiffLevel
 
 PIXELS, OTHER = samples.tissue(512, 512), samples.tissue(512, 512, seed=1)
+STRIPS_OF_JPEG = {"compression": "jpeg", "tile": None}
 
 
 def ome(mpp=0.5, **more):
@@ -35,7 +36,7 @@ def write_images(path, *images):
     return path
 
 
-@pytest.mark.parametrize("second", [OTHER, OTHER[:300, :300], OTHER[:, :256]])
+@pytest.mark.parametrize("second", [OTHER, OTHER[:256, :256], OTHER[:, :256]])
 @pytest.mark.parametrize(
     ("name", "options"),
     [
@@ -55,6 +56,32 @@ def test_all_scenes_are_tiled(tmp_path, name, options, second):
         for each in (PIXELS, second)
         for tile in stored.cut(each[: len(each) // 256 * 256, : each.shape[1] // 256 * 256], 256)
     }
+
+
+@pytest.mark.parametrize("options", [{}, {"metadata": None}, ome()])
+@pytest.mark.parametrize("shape", [(128, 128), (128, 200), (1024, 1024)])
+def test_a_small_or_mostly_empty_scene_is_neither_a_level_nor_a_label(tmp_path, options, shape):
+    first, second = (np.full((*each, 3), samples.GLASS, np.uint8) for each in ((2048, 2048), shape))
+    first[:128, :128], second[-128:, -128:] = PIXELS[:128, :128], OTHER[:128, :128]
+    name = "a.tif" if "metadata" in options and not options["metadata"] else "a.ome.tif"
+    options = options | {"compression": "zstd" if options else None}
+    path = write_images(tmp_path / name, (first, options), (second, options))
+    with open_slide(path, 0.5) as slide:
+        assert np.array_equal(slide.read_region(3072, 0, *shape[::-1]), second)
+
+
+def test_levels_stored_as_images_are_no_scenes(tmp_path, cmu_pixels):
+    scenes = cmu_pixels[900:1924, 700:1724], cmu_pixels[1900:2668, 900:1924]
+    options = ome() | {"compression": "jpeg"}
+    images = [(samples.reduced(each, n), options) for each in scenes for n in (1, 2, 8, 64)]
+    with open_slide(write_images(tmp_path / "a.ome.tif", *images)) as slide:
+        assert (slide.n_scenes, slide.width, len(slide.notes)) == (2, 3072, 1)
+
+
+def test_an_image_that_is_left_out_on_a_guess_is_noted(tmp_path):
+    path = write_images(tmp_path / "a.ome.tif", (PIXELS, ome()), (OTHER[:100, :120], {}))
+    with open_slide(path) as slide:
+        assert "120 by 100 pixels" in slide.notes[0]
 
 
 def test_outlines_are_never_laid_on_a_scene_by_guess(tmp_path, prepare, results):
@@ -94,8 +121,9 @@ def test_previews_and_copies_are_no_scenes(tmp_path, other):
     assert np.array_equal(stored.read_whole(path), PIXELS)
 
 
-def test_scenes_at_two_scales_are_refused_with_a_way_to_choose(tmp_path):
-    path = write_images(tmp_path / "a.ome.tif", (OTHER[:300], ome(0.25)), (PIXELS, ome()))
+@pytest.mark.parametrize("other", [(OTHER[:300], ome(0.25)), (OTHER[:256, :256], ome(1.0))])
+def test_scenes_at_two_scales_are_refused_with_a_way_to_choose(tmp_path, other):
+    path = write_images(tmp_path / "a.ome.tif", other, (PIXELS, ome()))
     with pytest.raises(UnusableSlide, match=r"-series 1 .*`-series 0"):
         open_slide(path)
 
@@ -109,6 +137,14 @@ def test_the_sharpest_focal_plane_is_used(tmp_path, name):
     else:
         images = [(stack, ome(axes="ZYXS") if "ome" in name else samples.per_cm(0.5))]
     assert np.array_equal(stored.read_whole(write_images(tmp_path / name, *images)), PIXELS)
+
+
+def test_every_level_of_an_aperio_stack_is_of_the_sharpest_plane(tmp_path):
+    blurred, options = cv2.GaussianBlur(PIXELS, (0, 0), 4), samples.aperio(0.5) | {"metadata": None}
+    images = [(samples.reduced(p, n), options) for n in (1, 2) for p in (blurred, PIXELS, blurred)]
+    with open_slide(write_images(tmp_path / "a.svs", *images)) as slide:
+        assert np.array_equal(slide.read_region(0, 0, 256, 256, 2), samples.reduced(PIXELS, 2))
+        assert slide.notes == ["Of 3 focal planes, number 2 is used."]
 
 
 def test_a_level_that_is_padded_to_whole_tiles_keeps_its_scale(tmp_path):
@@ -186,7 +222,7 @@ def test_pieces_too_large_to_hold_are_refused_by_their_header(tmp_path):
 
 
 def retagged(path, name, value, **options):
-    samples.write_pyramid(path, PIXELS, compression=None, **options)
+    samples.write_pyramid(path, PIXELS, **{"compression": None} | options)
     with tifffile.TiffFile(path, mode="r+b") as tiff:
         tiff.pages[0].tags[name].overwrite(value)
 
@@ -202,6 +238,7 @@ def retagged(path, name, value, **options):
         ("a.tif", lambda path: retagged(path, "Compression", 32910), "compression 32910"),
         ("a.svs", lambda path: retagged(path, "Compression", 32910, **samples.aperio(1)), "32910"),
         ("a.tif", lambda path: retagged(path, "PhotometricInterpretation", 8, tile=None), "CIELAB"),
+        ("a.tif", lambda path: retagged(path, "Compression", 6, **STRIPS_OF_JPEG), "old-style"),
     ],
 )
 def test_a_sound_file_is_unsupported_and_not_damaged(tmp_path, prepare, name, write, words):

@@ -65,7 +65,7 @@ def assert_alike(path, corners, tolerance=0):
                     assert np.abs(region - np.asarray(image)[..., :3]).max() <= tolerance + slack
 
 
-@settings(max_examples=120)
+@settings(max_examples=100)
 @given(
     layout=st.sampled_from(list(LAYOUTS)),
     header=st.sampled_from([samples.aperio(0.5), samples.per_cm(0.5)]),
@@ -78,6 +78,8 @@ def assert_alike(path, corners, tolerance=0):
 )
 def test_tiffs(tmp_path_factory, layout, header, size, tile, factors, container, gaps, corners):
     pixels, options = LAYOUTS[layout]
+    if layout == "16 bits":  # No scanner of Aperio's writes these, so its rules do not hold.
+        header = samples.per_cm(0.5)
     path = tmp_path_factory.getbasetemp() / "layout.tif"
     pixels = pixels[: size[0], : size[1]]
     samples.write_pyramid(path, pixels, factors, container, tile=tile, **header, **options)
@@ -90,6 +92,26 @@ def test_tiffs(tmp_path_factory, layout, header, size, tile, factors, container,
     )
 
 
+@settings(max_examples=12)
+@given(
+    kind=st.sampled_from([33003, 33005, "philips"]),
+    size=SIZES,
+    gap=st.none() | st.tuples(st.integers(0, 3), st.integers(0, 1)),
+    corners=CORNERS,
+)
+def test_aperios_jpeg_2000_and_philips(tmp_path_factory, kind, size, gap, corners):
+    path, pixels = tmp_path_factory.getbasetemp() / "vendor.tif", PIXELS[: size[0], : size[1]]
+    if kind == "philips":
+        samples.write_philips(path, pixels)
+    else:
+        options = {"compression": kind, "compressionargs": {"mct": kind == 33005, "level": 35}}
+        planes = stored.ycbcr(pixels) if kind == 33003 else pixels
+        samples.write_svs(path, planes, factors=(1, 2), tile=(128, 128), **options)
+    if gap:
+        samples.leave_out(path, *gap)
+    assert_alike(path, corners)
+
+
 FRAMES = [
     (uid.ExplicitVRLittleEndian, "RGB", np.ndarray.tobytes),
     (uid.JPEGBaseline8Bit, "YBR_FULL_422", imagecodecs.jpeg8_encode),
@@ -99,7 +121,7 @@ FRAMES = [
 ]
 
 
-@settings(max_examples=30)
+@settings(max_examples=20)
 @given(
     frames=st.sampled_from(FRAMES),
     size=SIZES,

@@ -16,6 +16,8 @@ _STEP_PX = 4
 
 def from_ycbcr(samples: Samples) -> Samples:
     """Convert full-range YCbCr, as JPEG defines it."""
+    if samples.dtype != np.uint8:
+        raise NotImplementedError("YCbCr of more than 8 bits")
     return cv2.cvtColor(np.ascontiguousarray(samples[..., [0, 2, 1]]), cv2.COLOR_YCrCb2RGB)
 
 
@@ -36,7 +38,8 @@ def looks_ycbcr(tiles: Sequence[Pixels]) -> bool | None:
     first, second, third = np.diff(pixels, axis=0, prepend=pixels[:1]).T
     if first.std() < 2:
         return None
-    if (first * (second + third)).mean() > 0.5 * first.std() * (second + third).std():
+    others = second + third
+    if others.std() > first.std() and (first * others).mean() > 0.5 * first.std() * others.std():
         return False
     if max(second.std(), third.std()) < 0.6 * first.std() and np.hypot(blue, red).mean() < 80:
         return True
@@ -51,7 +54,8 @@ def bits_used(tiles: Sequence[Samples]) -> int:
     peak = max((float(np.nanmax(tile[..., :3])) for tile in tiles), default=2**15)
     if peak < 2 and tiles[0].dtype.kind == "f":
         return 0
-    return next((bits for bits in _CAMERA_BITS if peak < 2**bits), _CAMERA_BITS[-1])
+    bits = next((bits for bits in _CAMERA_BITS if peak < 2**bits), _CAMERA_BITS[-1])
+    return min(bits, 15) if tiles and tiles[0].dtype == np.int16 else bits
 
 
 def to_8_bits(samples: Samples, bits: int) -> Samples:

@@ -15,7 +15,7 @@ from pydicom import Dataset, uid
 from hemil.errors import UnusableSlide
 from hemil.slide.colour_spaces import Samples
 from hemil.slide.dicom_frames import DicomFile, Numbers
-from hemil.slide.encodings import Encoded, Jpeg, Jpeg2000, Plain, Size, jpeg_shrinks
+from hemil.slide.encodings import Encoded, Jpeg, Jpeg2000, Plain, Size
 from hemil.slide.faults import not_colour, unsupported
 from hemil.slide.files import slide_files
 from hemil.slide.focus import sharpest
@@ -42,7 +42,10 @@ Image = Sequence[DicomFile]
 
 
 class DicomLevel(StoredLevel):
-    """One focal plane of an image. `frames` has each stored tile's frame, or -1."""
+    """One focal plane of an image. `frames` has each stored tile's frame, or -1.
+
+    Its decoder never shrinks, so that tiles equal OpenSlide's at every scale.
+    """
 
     def __init__(self, path: Path, image: Image, frames: Numbers, lengths: list[Numbers]) -> None:
         self._image, self._frames = image, frames
@@ -54,8 +57,6 @@ class DicomLevel(StoredLevel):
         self.header_says_ycbcr = header.PhotometricInterpretation != "RGB"
         self._dtype = np.dtype(f"<u{header.BitsAllocated // 8}")
         self._is_planar = header.get("PlanarConfiguration") == 1
-        if self._syntax == uid.JPEGBaseline8Bit:
-            self.shrinks = jpeg_shrinks(stored)
 
     def _load(self, index: int) -> Encoded:
         part = int(self._firsts.searchsorted(self._frames[index], "right")) - 1
@@ -92,7 +93,7 @@ def open_dicom(path: Path) -> Pyramid:
                 "each into a folder of its own, and give each a row with the same `patient_id`."
             )
         planes = [plane for image in finest for plane in _planes(path, image)]
-        number = sharpest(planes)
+        number, notes = sharpest(planes)
         coarser: dict[Size, list[DicomLevel]] = defaultdict(list)
         for image in images[len(finest) :]:
             coarser[_size(image[0].header)] += _planes(path, image)
@@ -100,8 +101,7 @@ def open_dicom(path: Path) -> Pyramid:
         return replace(
             planes[number].pyramid(levels, _scale(header)),
             scanner=f"dicom {header.get('ManufacturerModelName') or ''}".strip(),
-            notes=[f"Of {len(planes)} focal planes, number {number + 1} is used."]
-            * (len(planes) > 1),
+            notes=notes,
             close=stack.pop_all().close,
         )
 

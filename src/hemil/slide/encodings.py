@@ -16,6 +16,7 @@ Size = tuple[int, int]
 """Width and height."""
 
 START_OF_JPEG, START_OF_JPEG2000 = b"\xff\xd8", b"\xff\x4f\xff\x51"
+_END = b"\xff\xd9"
 _ADOBE = b"\xff\xee\x00\x0eAdobe\x00\x64\x00\x00\x00\x00"
 _JFIF_MARKER, _ADOBE_MARKER, _SCAN_MARKER = 0xE0, 0xEE, 0xDA
 _FRAME_MARKERS = frozenset(range(0xC0, 0xD0)) - {0xC4, 0xC8, 0xCC}
@@ -32,6 +33,7 @@ class Claim(NamedTuple):
 
 class Encoded(ABC):
     claim: Claim
+    is_subsampled = False
 
     @abstractmethod
     def decode(self, ycbcr: bool = False, shrink: int = 1) -> Samples:
@@ -51,7 +53,9 @@ class Plain(Encoded):
 class Jpeg(Encoded):
     """A JPEG stream of three planes, whose tables may be stored apart."""
 
-    def __init__(self, stream: bytes, most: Size, tables: bytes = b"") -> None:
+    def __init__(
+        self, stream: bytes, most: Size, tables: bytes = b"", by_aperio: bool = False
+    ) -> None:
         if not stream.startswith(START_OF_JPEG):
             raise ValueError("not a JPEG stream")
         stream = tables[2:-2] + stream[2:]
@@ -66,23 +70,24 @@ class Jpeg(Encoded):
         _, kind, _, bits, self._height, self._width = struct.unpack_from(">BBHBHH", frame)
         # Writers may round a strip up to whole blocks.
         _check_size((self._width, self._height), (most[0] + 15, most[1] + 15))
-        self._is_usual = bits == 8 and kind != _LOSSLESS_MARKER
-        names, sampling = frame[10::3], frame[11::3]
+        self._is_lossy = kind != _LOSSLESS_MARKER
+        self._is_usual = bits == 8 and self._is_lossy
+        names, self.is_subsampled = frame[10::3], len(set(frame[11::3])) > 1
         if names.upper() == b"RGB" or hints.get(b"Adob", b"")[15:16] == b"\x00":
             self.claim = Claim(False, firm=True)
-        elif hints.keys() & {b"JFIF", b"Adob"} or len(set(sampling)) > 1:
-            self.claim = Claim(True, firm=self._is_usual)
-        else:  # Aperio numbers its RGB planes from 0; JPEG's own custom is YCbCr from 1.
-            self.claim = Claim(names != b"\x00\x01\x02")
+        elif hints.keys() & {b"JFIF", b"Adob"} or self.is_subsampled:
+            self.claim = Claim(True, firm=self._is_lossy)
+        else:  # Aperio numbers its RGB planes from 0. From other writers, numbers say nothing.
+            self.claim = Claim(False if by_aperio and names == b"\x00\x01\x02" else None)
 
     def decode(self, ycbcr: bool = False, shrink: int = 1) -> Samples:
-        transform = bytes([ycbcr and self._is_usual])
+        transform = bytes([ycbcr and self._is_lossy])
         stream = b"".join([START_OF_JPEG, _ADOBE, transform, *self._parts])
         height, width = math.ceil(self._height / shrink), math.ceil(self._width / shrink)
         if not self._is_usual:
             samples = imagecodecs.jpeg_decode(stream)
             samples = cv2.resize(samples, (width, height), interpolation=cv2.INTER_AREA)
-            return from_ycbcr(samples) if ycbcr else samples
+            return from_ycbcr(samples) if ycbcr and not self._is_lossy else samples
         # `strict` makes errors of the warnings with which libjpeg paints over damage.
         return simplejpeg.decode_jpeg(
             stream,
@@ -122,18 +127,21 @@ class Jpeg2000(Encoded):
     def __init__(self, stream: bytes, most: Size) -> None:
         if (start := stream.find(START_OF_JPEG2000)) < 0:
             raise ValueError("not a JPEG 2000 stream")
+        # OpenJPEG would make a blurred tile of what is left.
+        if stream.endswith(bytes(16)) and not stream.rstrip(b"\0").endswith(_END):
+            raise ValueError("its end is overwritten with zeros")
         length, _, right, bottom, left, top = struct.unpack_from(">HHIIII", stream, start + 4)
         _check_size((right - left, bottom - top), most)
         self._stream = stream
         # OpenJPEG itself turns subsampled planes, and those of its own transform, into RGB.
-        self._is_subsampled = stream[start + 43 : start + 45] != stream[start + 46 : start + 48]
+        self.is_subsampled = stream[start + 43 : start + 45] != stream[start + 46 : start + 48]
         has_transform = stream[stream.index(b"\xff\x52", start + 4 + length) + 8] == 1
-        is_rgb = has_transform or self._is_subsampled
+        is_rgb = has_transform or self.is_subsampled
         self.claim = Claim(False, firm=True) if is_rgb else Claim(None)
 
     def decode(self, ycbcr: bool = False, shrink: int = 1) -> Samples:
         samples = imagecodecs.jpeg2k_decode(self._stream)
-        return from_ycbcr(samples) if ycbcr and not self._is_subsampled else samples
+        return from_ycbcr(samples) if ycbcr and not self.is_subsampled else samples
 
 
 def _check_size(size: Size, most: Size) -> None:

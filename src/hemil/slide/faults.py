@@ -67,6 +67,8 @@ def blame_slide(path: Path, doing: str) -> Iterator[None]:
         cause = str(error).replace(str(path), path.name) or type(error).__name__
         if any(word in cause.replace(path.name, "").lower() for word in _MACHINE_WORDS):
             raise OSError(f"The machine failed to read {path}: {cause}") from error
+        if isinstance(error, NotImplementedError):
+            raise unsupported(f"The file's encoding ({cause})") from error
         raise UnusableSlide(
             f"Cannot {doing} ({cause}). The file is damaged or incomplete: "
             "copy it again from its source, or scan the slide again."

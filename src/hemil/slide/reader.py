@@ -6,14 +6,13 @@ from typing import Self
 
 import cv2
 import numpy as np
-from openslide import OpenSlide
 
 from hemil.errors import HemilError, UnusableSlide
 from hemil.slide.faults import CONVERT, blame_slide, check_readable, unsupported
 from hemil.slide.files import UNSUPPORTED_SCANS
 from hemil.slide.levels import WHITE, Level, Pixels, Pyramid, Window
 from hemil.slide.scale import choose_mpp, is_plausible
-from hemil.slide.scanner_formats import open_scanner_format
+from hemil.slide.scanner_formats import open_scanner_format, suits_openslide
 from hemil.slide.scenes import side_by_side
 from hemil.slide.tiff_format import open_tiff
 
@@ -129,8 +128,7 @@ def _open_by_format(path: Path, start: bytes) -> Pyramid:
             from hemil.slide.dicom_format import open_dicom  # pydicom is slow to import.
 
             return open_dicom(path)
-        # Of generic TIFFs, OpenSlide misses the OME scale, sub-images and some compressions.
-        if OpenSlide.detect_format(path) not in (None, "generic-tiff"):
+        if suits_openslide(path):
             return open_scanner_format(path)
         if suffix == ".mrxs":
             raise ValueError("its folder lacks Slidedat.ini")

@@ -3,8 +3,8 @@
 import re
 from collections.abc import Mapping
 from contextlib import ExitStack
+from itertools import groupby
 from pathlib import Path
-from typing import cast
 
 import numpy as np
 from openslide import OpenSlide, OpenSlideCache, OpenSlideError
@@ -20,9 +20,14 @@ CACHE_BYTES = 192 << 20
 """Holds a row of stored tiles, so that the next row of tiles does not decode them again."""
 # Their levels are plain grids of TIFF tiles. Other vendors' tiles overlap or are offset.
 _PLAIN_VENDORS = ("aperio", "philips")
+# OpenSlide's words for sound files that it cannot read.
 _LACKING = re.compile(
-    "unsupported|not (?:currently )?supported|cannot handle|can't find main image", re.IGNORECASE
+    "unsupported|not (?:currently )?supported|cannot handle|can't find main image|"
+    "bad direction attribute|inconsistent main image|multiple macro images|expected one WSI|"
+    "nonzero subblock channel|unrecognized (?:subblock dimension|image format)|must be (?:36|RGB)",
+    re.IGNORECASE,
 )
+_NEWER_COMPRESSIONS = (COMPRESSION.WEBP, COMPRESSION.JPEGXL, COMPRESSION.ZSTD, COMPRESSION.JPEG2000)
 _SCANNER_KEYS = (
     *("aperio.ScanScope ID", "tiff.Model", "leica.device-model"),
     *("philips.DICOM_DEVICE_SERIAL_NUMBER", "mirax.NONHIERLAYER_0_SECTION.SCANNER_HARDWARE_ID"),
@@ -50,6 +55,17 @@ class OpenSlideLevel(Level):
         return on_white(np.asarray(image))
 
 
+def suits_openslide(path: Path) -> bool:
+    vendor = OpenSlide.detect_format(path)
+    if vendor != "aperio":
+        # Of generic TIFFs, OpenSlide misses the OME scale, sub-images and some compressions.
+        return vendor not in (None, "generic-tiff")
+    # Converters keep Aperio's description over pixels that its scanners never write.
+    with TiffFile(path) as tiff:
+        page = tiff.pages.first
+        return page.bitspersample == 8 and page.compression not in _NEWER_COMPRESSIONS
+
+
 def open_scanner_format(path: Path) -> Pyramid:
     """Open a slide with OpenSlide, and bypass it for the levels whose tiles we can decode."""
     with ExitStack() as stack:
@@ -57,23 +73,24 @@ def open_scanner_format(path: Path) -> Pyramid:
         slide.set_cache(OpenSlideCache(CACHE_BYTES))
         properties = slide.properties
         vendor = properties["openslide.vendor"]
-        through_openslide = [OpenSlideLevel(path, slide, n) for n in range(slide.level_count)]
-        levels: list[Level] = [*through_openslide]
+        levels: list[Level] = [OpenSlideLevel(path, slide, n) for n in range(slide.level_count)]
+        notes: list[str] = []
         if vendor in _PLAIN_VENDORS:
-            tiff = stack.enter_context(TiffFile(path))
-            for number, page in enumerate(_level_pages(tiff, slide)):
-                if _decodes_like_openslide(page):
-                    level = levels[number] = TiffLevel(path, [page])
+            pages = _level_pages(stack.enter_context(TiffFile(path)), slide)
+            for number, page in enumerate(pages):
+                # Aperio garbles the coarser tiles over a missing one. OpenSlide redraws them all.
+                has_gap = vendor == "aperio" and 0 in page.databytecounts
+                if not (has_gap and number) and (level := _stored_level(path, page)):
                     level.downsample = slide.level_downsamples[number]
                     level.width, level.height = slide.level_dimensions[number]
-                # Aperio garbles the coarser tiles over a missing one. OpenSlide redraws them all.
-                if vendor == "aperio" and 0 in page.databytecounts:
-                    levels[max(1, number) :] = through_openslide[max(1, number) :]
+                    levels[number] = level
+                if has_gap:
                     break
             # Each focal plane of an Aperio scan is a level to OpenSlide.
-            planes = [each for each in levels if each.downsample == 1]
-            if len(planes) > 1 and all(isinstance(each, TiffLevel) for each in planes):
-                levels[: len(planes)] = [planes[sharpest(cast(list[TiffLevel], planes))]]
+            sizes = [list(group) for _, group in groupby(levels, lambda each: each.downsample)]
+            if len(sizes[0]) > 1 and pages:
+                number, notes = sharpest([TiffLevel(path, [p]) for p in pages[: len(sizes[0])]])
+                levels = [each[number if len(each) == len(sizes[0]) else 0] for each in sizes]
         width, height = slide.dimensions
         whole = {"x": 0, "y": 0, "width": width, "height": height}
         x, y, w, h = (int(properties.get(f"openslide.bounds-{k}", v)) for k, v in whole.items())
@@ -86,6 +103,7 @@ def open_scanner_format(path: Path) -> Pyramid:
             mpp_xy=openslide_scale(properties),
             scanner=f"{vendor} {model}".strip(),
             close=stack.pop_all().close,
+            notes=notes,
         )
 
 
@@ -110,12 +128,13 @@ def _level_pages(tiff: TiffFile, slide: OpenSlide) -> list[TiffPage]:
     return pages if paired else []
 
 
-def _decodes_like_openslide(page: TiffPage) -> bool:
-    if (page.samplesperpixel, page.bitspersample, page.imagedepth) != (3, 8, 1):
-        return False
-    if page.compression == COMPRESSION.JPEG:
-        return page.photometric in (PHOTOMETRIC.RGB, PHOTOMETRIC.YCBCR)
-    # OpenSlide converts the colours of Aperio's YCbCr JPEG 2000 in its own way.
-    return (
-        page.photometric == PHOTOMETRIC.RGB and page.compression != COMPRESSION.APERIO_JP2000_YCBC
-    )
+def _stored_level(path: Path, page: TiffPage) -> TiffLevel | None:
+    """Open a level for our own decoder, unless its pixels would differ from OpenSlide's."""
+    spaces = [PHOTOMETRIC.RGB] + [PHOTOMETRIC.YCBCR] * (page.compression == COMPRESSION.JPEG)
+    if (page.samplesperpixel, page.bitspersample) != (3, 8) or page.photometric not in spaces:
+        return None
+    level = TiffLevel(path, [page])
+    # OpenSlide converts Aperio's YCbCr JPEG 2000 in its own way, even if a converter wrote RGB.
+    if page.compression == COMPRESSION.APERIO_JP2000_YCBC and not level.holds_rgb_planes():
+        return None
+    return level

@@ -122,6 +122,14 @@ class StoredLevel(Level):
     def _bits(self) -> int:
         return bits_used(self._examples())
 
+    def holds_rgb_planes(self) -> bool:
+        """Whether the planes of a JPEG 2000 level are RGB as they are stored."""
+        for index in np.flatnonzero(self._n_bytes)[:1]:
+            with self._blame(index):
+                tile = self._load(index)
+                return not (tile.is_subsampled or self._holds_ycbcr(tile))
+        return False
+
     def _holds_ycbcr(self, tile: Encoded) -> bool:
         """Converters write wrong headers and wrong markers. Where they differ, the pixels tell."""
         claim = tile.claim
@@ -141,8 +149,11 @@ class StoredLevel(Level):
 
     def detailed_windows(self, n_windows: int, most_px: int) -> list[Window]:
         """Return windows on the middles of such tiles, for the finest level."""
-        windows = []
-        for index in self._detailed_tiles()[:n_windows]:
+        windows, indices = [], self._detailed_tiles()
+        if len(indices) > n_windows and len(set(self._n_bytes[indices[:n_windows]])) == 1:
+            # Without compression, their lengths say nothing.
+            indices.sort(key=lambda index: -self._decode(index, 1)[::4, ::4, 1].std())
+        for index in indices[:n_windows]:
             (x, y), (width, height) = self._corner(index), self._extent(index)
             # A strip may be one row high.
             w, h = min(width, most_px), min(max(height, 128), most_px, self.height - y)

@@ -47,8 +47,10 @@ def what_is_unsupported(page: TiffPage) -> str | None:
     if page.imagedepth > 1:
         return "A TIFF of a volume"
     if page.photometric == PHOTOMETRIC.YCBCR:
-        if _is_one_stream(page) or page.compression == COMPRESSION.OJPEG:
+        if _is_one_stream(page):
             return None
+        if page.compression == COMPRESSION.OJPEG:
+            return "A TIFF in old-style JPEG"
         ends = np.reshape(page.tags.valueof("ReferenceBlackWhite", ()), (-1, 2))
         is_full = not len(ends) or tuple(ends[:, 0] / ends[:, 1]) == _FULL_RANGE
         return None if is_full and not page.is_subsampled else "This kind of YCbCr TIFF"
@@ -89,9 +91,9 @@ class TiffLevel(StoredLevel):
         check_stored_size(stored, len(planes) * page.samplesperpixel * self._dtype.itemsize)
         super().__init__(path, (width, height), stored, self._counts.sum(axis=0))
 
-        self._is_one_stream = _is_one_stream(page)
+        self._is_one_stream, self._by_aperio = _is_one_stream(page), page.parent.is_svs
         # tifffile converts the JPEG that it is left with, unless each plane is a stream.
-        is_converted = page.compression in (*_JPEG, COMPRESSION.OJPEG) and len(self._counts) == 1
+        is_converted = page.compression in _JPEG and len(self._counts) == 1
         self.header_says_ycbcr = (
             page.photometric == PHOTOMETRIC.YCBCR
             or page.compression == COMPRESSION.APERIO_JP2000_YCBC
@@ -122,7 +124,7 @@ class TiffLevel(StoredLevel):
             claim = None if self.header_says_ycbcr else False
             return Plain(lambda: self._join(segments, index), claim)
         if self._page.compression in _JPEG:
-            return Jpeg(segments[0], stored, self._page.jpegtables or b"")
+            return Jpeg(segments[0], stored, self._page.jpegtables or b"", self._by_aperio)
         return Jpeg2000(segments[0], stored)
 
     def _join(self, segments: list[bytes], index: int) -> Samples:
@@ -150,6 +152,6 @@ class TiffLevel(StoredLevel):
         if samples.shape[-1] == 3:
             return samples
         (extra, *_) = self._page.extrasamples or [EXTRASAMPLE.UNASSALPHA]
-        if extra == EXTRASAMPLE.UNSPECIFIED:
-            return samples[..., :3]
+        if extra == EXTRASAMPLE.UNSPECIFIED:  # Padding, or an alpha that the writer did not name.
+            return np.where(samples.any(axis=-1, keepdims=True), samples[..., :3], WHITE)
         return on_white(samples[..., :4], premultiplied=extra == EXTRASAMPLE.ASSOCALPHA)
