@@ -25,7 +25,7 @@ from hemil.errors import HemilError
         ),
         pytest.param(
             "a0: &a0 []\n" + "".join(f"a{n + 1}: &a{n + 1} [*a{n}]\n" for n in range(2000)),
-            "too large",
+            "line 12: settings nest deeper",
             id="a chain of aliases",
         ),
     ],
@@ -45,6 +45,15 @@ def test_a_config_reads_as_people_save_and_type_it(tmp_path, encoding):
 
     assert (config.label, config.tiles.mpp) == ("Rückfall", 0.5)
     assert choose_positive(["No", "Yes"], config.evaluation.positive) == "No"
+
+
+def test_a_config_copied_from_a_page_reads_as_the_plain_one(tmp_path):
+    plain = "encoders: simsiam\naggregators:\n  - {kind: abmil, recipe: paper}\n"
+    copied = plain.replace("simsiam", "SimSiam").replace("abmil", "ABMIL").replace("pap", "Pap")
+    (tmp_path / "a.yaml").write_text(plain)
+    (tmp_path / "b.yaml").write_text(f"```yaml\n{copied}```".replace(" ", "\u00a0"), "utf-8")
+
+    assert load_config(tmp_path / "b.yaml") == load_config(tmp_path / "a.yaml")
 
 
 def test_a_dumped_config_loads_again(tmp_path):

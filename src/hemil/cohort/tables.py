@@ -1,14 +1,18 @@
 """A table's header and rows, found among the titles and comments that people put around them."""
 
 import math
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+import re
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
 
 from hemil.cohort.cells import Line, Page, read_pages
-from hemil.cohort.words import column_key, quoted
+from hemil.cohort.words import column_key, name_key, quoted
 from hemil.errors import HemilError
+
+_TOTAL = re.compile(r"(?:grand|sub)?(?:totals?|sum|count|mean|average)")
+_UNIT = re.compile(r"[-\u2013]?|\(.*\)|\[.*\]|(?:[u\u03bc]m|microns?)(?:/\w+)?|years?|days?|%")
 
 
 @dataclass(frozen=True)
@@ -75,7 +79,8 @@ def _is_remark(line: Line, columns: list[str]) -> bool:
     """Whether a line is a comment in words, and not a row that has been commented out."""
     n_filled = sum(map(bool, line.cells))
     in_words = line.cells[0][1:2] in ("", " ", "#") and len(line.cells) < len(columns)
-    return _is_comment(line) and (n_filled == 1 or in_words)
+    is_fence = n_filled == 1 and line.cells[0].startswith("```")
+    return is_fence or (_is_comment(line) and (n_filled == 1 or in_words))
 
 
 def table_under(path: Path, page: Page, columns: list[str], lines: list[Line]) -> Table:
@@ -123,6 +128,22 @@ def find_table(
     return next(iter(filled.values()), None)
 
 
+def _without_units_and_totals(table: Table) -> Table:
+    """Drop a first row of units and a last row of totals, unless they name a file."""
+    files = [table.find("path"), table.find("features")]
+
+    def is_all(words: re.Pattern[str], line: Line, cells: Iterable[str]) -> bool:
+        names_file = any("." in table.cell(line, index) for index in files)
+        return not names_file and all(map(words.fullmatch, cells))
+
+    lines = table.lines
+    if lines and is_all(_UNIT, lines[0], map(name_key, lines[0].cells)):
+        lines = lines[1:]
+    if lines and is_all(_TOTAL, lines[-1], [column_key(next(filter(None, lines[-1].cells)))]):
+        lines = lines[:-1]
+    return replace(table, lines=lines)
+
+
 def read_sheet_table(path: Path) -> Table:
     """Return the table of a sample sheet."""
     pages = read_pages(path)
@@ -135,6 +156,7 @@ def read_sheet_table(path: Path) -> Table:
             + "Name the column of slide files `path`, with tabs, commas or semicolons between "
             "columns; or let `hemil init` make a sheet from this table."
         )
+    table = _without_units_and_totals(table)
     if not table.lines:
         raise HemilError(f"{path} has a header and no rows. Add one row for each slide.")
     return table

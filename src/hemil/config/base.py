@@ -1,8 +1,9 @@
 """What all settings share: they are frozen, and unknown keys are refused."""
 
 import difflib
-from collections.abc import Iterable
-from typing import Annotated, Any
+import unicodedata
+from collections.abc import Iterable, Iterator
+from typing import Annotated, Any, get_args
 
 from pydantic import BaseModel, ConfigDict, Field, model_validator
 
@@ -60,3 +61,27 @@ class Entry(Settings):
         if isinstance(data, dict):
             return {"name": data.get("kind"), "kind": data.get("name"), **data}
         return data
+
+
+def respell(value: Any, annotation: Any, kinds: list[str]) -> Any:
+    """Return a setting with its keywords in lower case: papers write `ABMIL` and `SimSiam`."""
+    parts = list(_parts(annotation))
+    block = next((p for p in parts if isinstance(p, type) and issubclass(p, Settings)), None)
+    if isinstance(value, str):
+        word = unicodedata.normalize("NFKC", value).lower().removesuffix(".")
+        return word if word in (kinds if block else parts) else value
+    if block and isinstance(value, list):
+        return [respell(item, block, kinds) for item in value]
+    if block and isinstance(value, dict):
+        # An entry's `kind` is spelt like the name that may stand for the whole entry.
+        types: dict[str, Any] = {key: each.annotation for key, each in block.model_fields.items()}
+        types["kind"] = block
+        return {key: respell(item, types.get(key), kinds) for key, item in value.items()}
+    return value
+
+
+def _parts(annotation: Any) -> Iterator[Any]:
+    """Yield a type, the types within it, and the choices of any `Literal`."""
+    yield annotation
+    for part in get_args(annotation):
+        yield from _parts(part)

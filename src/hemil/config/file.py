@@ -1,5 +1,6 @@
 """Reading a config file."""
 
+import re
 from pathlib import Path
 from typing import Any
 
@@ -13,29 +14,36 @@ CONFIG_PATH = Path("config/config.yaml")
 MAX_BYTES = 200_000
 MAX_DEPTH = 12
 VALUE_CHARACTERS = 10  # What even an empty value counts for.
+# What text that was copied from a page brings along.
+_FENCE = re.compile(r"^```\w*", re.MULTILINE)
+_HARD_SPACES = re.compile("(?:^|(?<=[:,-]))[ \u00a0]+", re.MULTILINE)
 
 
 def _refuse_excess(text: str, path: Path) -> None:
     """Measure the config with its aliases written out. The parser's events need no recursion."""
-    sizes: dict[str | None, int] = {}
+    measures: dict[str | None, tuple[int, int]] = {}  # Each anchor's size and height.
     opened: list[tuple[str | None, int]] = []
+    depths: list[int] = []  # The deepest so far, within each collection that is open.
     size = 0
     for event in yaml.parse(text, yaml.SafeLoader):
-        place = f"{path}, line {event.start_mark.line + 1}"
+        place, height = f"{path}, line {event.start_mark.line + 1}", 0
         if isinstance(event, yaml.AliasEvent):
             if any(anchor == event.anchor for anchor, _ in opened):
                 raise HemilError(f"{place}: the alias *{event.anchor} refers to itself. Remove it.")
-            size += sizes.get(event.anchor, 0)
+            added, height = measures.get(event.anchor, (0, 0))
+            size += added
         elif isinstance(event, yaml.ScalarEvent):
-            sizes[event.anchor] = len(event.value) + VALUE_CHARACTERS
-            size += sizes[event.anchor]
+            measures[event.anchor] = len(event.value) + VALUE_CHARACTERS, 0
+            size += len(event.value) + VALUE_CHARACTERS
         elif isinstance(event, yaml.CollectionStartEvent):
             opened.append((event.anchor, size))
+            depths.append(0)
             size += VALUE_CHARACTERS
         elif isinstance(event, yaml.CollectionEndEvent):
             anchor, start = opened.pop()
-            sizes[anchor] = size - start
-        if len(opened) > MAX_DEPTH:
+            measures[anchor] = size - start, depths.pop() - len(opened)
+        depths = [max(depth, len(opened) + height) for depth in depths]
+        if len(opened) + height > MAX_DEPTH:
             raise HemilError(f"{place}: settings nest deeper than the limit of {MAX_DEPTH}.")
         if size > MAX_BYTES:
             raise _too_large(path)
@@ -70,6 +78,7 @@ def read_yaml(path: Path) -> object:
         if path.stat().st_size > MAX_BYTES:
             raise _too_large(path)
         content, _ = decode(path.read_bytes())
+        content = _HARD_SPACES.sub(lambda spaces: " " * len(spaces[0]), _FENCE.sub("", content))
         _refuse_excess(content, path)
         _refuse_repeated_keys(yaml.compose(content, yaml.SafeLoader), path)
         return yaml.safe_load(content)

@@ -6,8 +6,8 @@ from typing import Any, Literal
 
 from pydantic import Field, ValidationError, field_validator
 
-from hemil.config.aggregators import AggregatorSettings
-from hemil.config.base import Entry, Settings
+from hemil.config.aggregators import KINDS, AggregatorSettings
+from hemil.config.base import Entry, Settings, respell
 from hemil.config.encoders import EncoderSettings
 from hemil.config.slides import MaskSettings, StainSettings, TileSettings
 from hemil.errors import HemilError
@@ -33,7 +33,7 @@ class EvaluationSettings(Settings):
     training slides. By default `balanced` for two classes, and `likeliest` for more."""
     lesion_classes: list[str] = Field(default_factory=list)
     """The classes of `annotation` outlines that are lesion. By default their names tell."""
-    bootstrap: int = Field(2000, ge=100)
+    bootstrap: int = Field(2000, ge=100, le=1_000_000)
     """Resamples of the patients behind each interval."""
 
     @field_validator("positive", mode="before")
@@ -92,6 +92,7 @@ class Config(Settings):
 
 def parse_config(values: dict[str, Any], source: str = "the config") -> Config:
     """Return the checked config, or raise one error that lists every problem."""
+    values = respell(values, Config, [*KINDS, "simsiam", "imagenet"])
     try:
         return Config.model_validate(values)
     except ValidationError as error:
