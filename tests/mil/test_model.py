@@ -69,6 +69,7 @@ def test_out_of_fold_rows_are_what_each_folds_saved_network_says(study, model):
         alone = model.predict(read_bag(slide.bag)).fold_probabilities[row.fold]
         np.testing.assert_allclose(row.probabilities, alone, atol=1e-5)
         assert (row.predicted == POSITIVE) == (row.probabilities[0] >= threshold)
+        assert float(row.rule.split(">=")[1]) == pytest.approx(threshold, rel=1e-7)
     assert np.mean([r.predicted == s.label for r, s in zip(rows, slides, strict=True)]) > 0.9
 
 

@@ -38,7 +38,7 @@ def plan_model(schedule: Schedule, encoder: str, aggregator: str) -> None:
 
     def describe(slides: list[SlideRow]) -> list[tuple[str | None, ...]]:
         return [
-            (plan.keys[product("bag", encoder, s.slide_id)], s.patient_id, s.label, s.site)
+            (plan.keys[product("bag", encoder, s.slide_id)], s.group_id, s.label, s.site)
             for s in slides
         ]
 

@@ -18,7 +18,7 @@ def _usable(
     usable = [
         mil.TrainingSlide(
             slide.slide_id,
-            slide.patient_id,
+            slide.group_id,
             slide.label,
             slide.site,
             plan.results.bag(job.encoder, slide.slide_id),
@@ -94,7 +94,7 @@ def save_model(plan: Plan, job: Job, threads: int) -> None:
         rows = mil.out_of_fold(members, study.classes, study.positive, rule) if members else []
         write_json(
             plan.workspace(name) / f"{scheme}.json",
-            [[r.slide_id, r.fold, r.predicted, [*map(float, r.probabilities)]] for r in rows],
+            [[r.slide_id, r.fold, r.predicted, r.probabilities.tolist(), r.rule] for r in rows],
         )
     plan.finish(name, folder, plan.workspace(name))
 

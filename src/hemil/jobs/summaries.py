@@ -24,8 +24,8 @@ COLUMNS = (
 )
 LAST_COLUMNS = {
     "predictions": ("flags", "call"),
-    "fold_predictions": ("fold",),
-    "site_predictions": ("fold",),
+    "fold_predictions": ("fold", "call"),
+    "site_predictions": ("fold", "call"),
 }
 RULE = ("classes", "positive", "threshold", "shares")
 Cells = dict[str, object]
@@ -79,13 +79,12 @@ def _rule(plan: Plan, model: Model) -> list[Any]:
 
 def _out_of_fold_rows(plan: Plan, model: Model) -> Iterator[tuple[str, Cells]]:
     folder = plan.workspace(product("model", *model))
-    how = describe_call(*_rule(plan, model))
-    for slide_id, fold, predicted, p in read_json(folder / "fold.json"):
+    for slide_id, fold, predicted, p, how in read_json(folder / "fold.json"):
         row = _row(plan, model, slide_id, "val", predicted, p) | {"fold": fold, "call": how}
         yield "predictions", row
         yield "fold_predictions", row
-    for slide_id, fold, predicted, p in read_json(folder / "site_fold.json"):
-        row = _row(plan, model, slide_id, "val-sites", predicted, p) | {"fold": fold}
+    for slide_id, fold, predicted, p, how in read_json(folder / "site_fold.json"):
+        row = _row(plan, model, slide_id, "val-sites", predicted, p) | {"fold": fold, "call": how}
         yield "site_predictions", row
 
 
@@ -102,7 +101,7 @@ def ensemble_rows(plan: Plan, model: Model) -> Iterator[tuple[str, Cells]]:
         if slide.split == "test":
             for fold, p in enumerate(verdict.fold_probabilities):
                 predicted = call(p, *rule)
-                yield "fold_predictions", row(predicted, p.tolist()) | {"fold": fold}
+                yield "fold_predictions", row(predicted, p.tolist()) | last | {"fold": fold}
 
 
 def write_predictions(plan: Plan, table: str, rows: Iterable[tuple[str, Cells]]) -> None:

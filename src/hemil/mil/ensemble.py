@@ -11,7 +11,7 @@ from jaxtyping import Float
 
 from hemil.config import AggregatorSettings, MaskSettings, TileSettings
 from hemil.encode.spec import SPEC_FILE
-from hemil.mil.calibration import Calibration, call, fit_calibration
+from hemil.mil.calibration import Calibration, call, describe_call, fit_calibration
 from hemil.mil.folds import RECORD_FILE, WEIGHTS_FILE
 from hemil.mil.novelty import novelty_limit
 from hemil.store import atomic, read_json, write_json, write_table
@@ -28,6 +28,8 @@ class OutOfFold:
     fold: int
     probabilities: Float[np.ndarray, " class"]
     predicted: str
+    rule: str
+    """How `predicted` follows from the probabilities."""
 
 
 def fold_file(folder: Path, fold: int) -> Path:
@@ -61,8 +63,9 @@ def out_of_fold(
     """Return the calibrated prediction for each fold's validation slides, sorted by slide."""
     records = [read_json(fold / RECORD_FILE) for fold in folds]
     calibration, threshold, shares = _calibrate(records, classes, positive, rule)
+    how = describe_call(classes, positive, threshold, shares)
     predictions = [
-        OutOfFold(slide_id, fold, p, call(p, classes, positive, threshold, shares))
+        OutOfFold(slide_id, fold, p, call(p, classes, positive, threshold, shares), how)
         for fold, record in enumerate(records)
         for slide_id, p in zip(
             record["slide_ids"], calibration.probabilities(_logits(record, classes)), strict=True
