@@ -61,6 +61,7 @@ SAVED_AS = {
     "pandas' index": ",path,patient_id,label,mpp\n0,a.svs,007,Tumör,0.25\n1,b.svs,NA,None,nan\n",
     "code fence": f"```csv\n{PLAIN}```\n",
     "units and totals": PLAIN.replace("mpp\n", "mpp\n,-,,µm/px\n") + "Total:,2,,0.25\n",
+    "a column for each gene": PLAIN.replace("\n", ",ENSG00000141510.18" * 8000 + "\n"),
     "short row": PLAIN.replace("None,", "None"),
     "trailing delimiters": PLAIN.replace("\n", ",\n"),
     "Windows path": PLAIN.replace("a.svs", ".\\a.svs"),
@@ -90,6 +91,7 @@ REFUSED = {
     "magnification for mpp": (PLAIN.replace("0.25", "40"), "line 2: mpp '40'"),
     "row with no file": (PLAIN + ",2,,\n", "line 4: there is no `path`"),
     "no path column": (PLAIN.replace("path", "file"), "no `path`.*'file'"),
+    "too many columns": ("path" + ",x" * 100_000, "more columns than the limit"),
     "header alone": ("path,label\n", "no rows"),
     "empty": ("", "empty"),
 }
@@ -160,6 +162,21 @@ def test_a_vast_workbook_is_refused_unloaded(tmp_path, monkeypatch, old, new, me
 
     with pytest.raises(HemilError, match=f"too large.*{message}"):
         read_sheets([tmp_path / "vast.xlsx"])
+
+
+def test_rows_that_are_only_formatted_are_not_loaded(tmp_path, monkeypatch):
+    def change(sheet):
+        for number in range(2, 50):
+            sheet.row_dimensions[number].height = 30
+
+    path = workbook(tmp_path, [["path"], ["a.svs"], [], ["b.svs"]], change)
+    books, load = [], openpyxl.load_workbook
+    monkeypatch.setattr(
+        openpyxl, "load_workbook", lambda *a, **k: books.append(load(*a, **k)) or books[-1]
+    )
+
+    assert [row.place[-5:] for row in read_sheets([path])] == ["row 2", "row 4"]
+    assert set(books[0].active.row_dimensions) == {2, 4}
 
 
 @pytest.mark.parametrize("row", ["a.svs\n", "a-slide-with-a-long-name.svs\n"])

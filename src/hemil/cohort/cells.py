@@ -83,7 +83,7 @@ def _line(number: int, raw: list[str], faults: dict[int, str], is_unicode: bool 
 def _delimiter(text: str) -> str:
     """Return the delimiter that splits most of the first lines, and splits them most alike."""
     head = [
-        line
+        line[:100_000]  # A wrong delimiter makes one cell of it, and `csv` limits a cell's size.
         for line in io.StringIO(text[:1_000_000], newline=None).readlines()[:200]
         if line.strip()
     ]
@@ -116,6 +116,8 @@ def _read_text(text: str, path: Path, is_unicode: bool) -> Page:
             number = reader.line_num + 1
             if len(rows) > limits.MAX_LINES or number > 2 * limits.MAX_BLANK_LINES:
                 raise limits.too_many_rows(path)
+            if len(cells) > limits.MAX_COLUMNS:
+                raise limits.too_many_columns(path)
             if n_cells > limits.MAX_CELLS:
                 raise limits.too_many_cells(path)
     except csv.Error as error:
@@ -131,10 +133,11 @@ def _read_workbook(data: bytes, path: Path) -> list[Page]:
 
     def load(*, values: bool) -> Any:
         try:
+            archive = zipfile.ZipFile(io.BytesIO(data))
             if not values:
-                limits.check_workbook(zipfile.ZipFile(io.BytesIO(data)), path)
+                limits.check_workbook(archive, path)
             with warnings.catch_warnings(action="ignore"):  # About styles, which we do not use.
-                return openpyxl.load_workbook(io.BytesIO(data), data_only=values)
+                return openpyxl.load_workbook(limits.without_empty_rows(archive), data_only=values)
         except (MemoryError, HemilError):
             raise
         except Exception as error:  # openpyxl passes on whatever zipfile and its XML parser raise.

@@ -1,5 +1,6 @@
 """How large a table may be. The limits are applied before its cells are loaded."""
 
+import io
 import re
 import zipfile
 from pathlib import Path
@@ -11,9 +12,11 @@ MAX_LINES = MAX_ROWS + 1000  # With titles, headers and comments.
 MAX_BLANK_LINES = 2**20  # A spreadsheet may save all its rows.
 MAX_BYTES = 64_000_000
 MAX_CELLS = 10_000_000
+MAX_COLUMNS = 100_000
 MAX_WORKBOOK_CELLS = 2_000_000
 MAX_SPANNED_CELLS = 300_000
 MAX_UNPACKED_BYTES = 200_000_000
+_EMPTY_ROW = re.compile(rb"<row r=[^<>]*(?:/>|></row>)")
 _RANGE = re.compile(rb"""[<:](?:mergeCell|hyperlink)\s[^<>]*?\bref=["']([^"']+)""")
 
 
@@ -23,6 +26,10 @@ def too_large(path: Path, what: str, advice: str = "Keep only what the study nee
 
 def too_many_rows(path: Path) -> HemilError:
     return too_large(path, f"more rows than the limit of {MAX_ROWS:,}")
+
+
+def too_many_columns(path: Path) -> HemilError:
+    return too_large(path, f"more columns than the limit of {MAX_COLUMNS:,}")
 
 
 def too_many_cells(path: Path, limit: int = MAX_CELLS) -> HemilError:
@@ -56,3 +63,12 @@ def check_workbook(archive: zipfile.ZipFile, path: Path) -> None:
             if n_spanned > MAX_SPANNED_CELLS:
                 what = f"more merged or linked cells than the limit of {MAX_SPANNED_CELLS:,}"
                 raise too_large(path, what, f"Unmerge or unlink {match[1].decode()}.")
+
+
+def without_empty_rows(archive: zipfile.ZipFile) -> io.BytesIO:
+    """Repack a workbook less its rows with no cell: formatting can leave a million of them."""
+    with zipfile.ZipFile(repacked := io.BytesIO(), "w") as lean:
+        for name in dict.fromkeys(archive.namelist()):
+            data = archive.read(name)
+            lean.writestr(name, _EMPTY_ROW.sub(b"", data) if name.endswith(".xml") else data)
+    return repacked
