@@ -39,6 +39,28 @@ def king_moves(cells):
 TRIDENT = {"patch_size": 256, "patch_size_level0": 512}
 
 
+@pytest.mark.parametrize("coords", [CELLS * 512, CELLS[0] * 512, CELLS[:6] * 512])
+def test_tridents_vector_for_a_slide_is_a_bag_of_one_row(tmp_path, coords):
+    path = write_h5(tmp_path / "a.h5", on_coords=TRIDENT, features=FEATURES[0], coords=coords)
+    with h5py.File(path, "a") as file:
+        file["features"].attrs["savetodir"] = "out/20x_512px_0px_overlap/slide_features_titan"
+
+    bag = import_features(path)
+
+    np.testing.assert_array_equal(bag.features, FEATURES[:1])
+    assert (bag.coords, bag.step, bag.encoder) == (None, None, "titan")
+
+
+@pytest.mark.parametrize("level", ["slide", "patient"])
+def test_stamps_vector_for_a_slide_is_a_bag_of_one_row(tmp_path, level):
+    described = {"encoder": "prism", "feat_type": level, "precision": "torch.float16"}
+
+    bag = import_features(write_h5(tmp_path / "a.h5", described, feats=np.float16(FEATURES[0])))
+
+    np.testing.assert_array_equal(bag.features, np.float16(FEATURES[:1]))
+    assert (bag.coords, bag.encoder) == (None, "prism")
+
+
 @pytest.mark.parametrize(
     ("name", "pitch", "on_file", "on_coords", "step", "mpp"),
     [
@@ -158,7 +180,7 @@ def test_our_own_bag_keeps_its_description(tmp_path):
     ("arrays", "message"),
     [
         ({"features": np.empty((0, 6)), "coords": np.empty((0, 2))}, "is empty"),
-        ({"features": FEATURES[0]}, r"shape \(6,\)"),
+        ({"features": np.empty(0), "coords": np.empty((0, 2))}, "is empty"),
         ({"features": np.ones((4, 3, 2))}, "one row per tile"),
         ({"features": np.array([[b"a"]])}, "not an array of numbers"),
         ({"features/inner": FEATURES}, "not an array of numbers"),

@@ -64,7 +64,7 @@ def _read_torch(path: Path) -> Contents:
             ) from None
         if isinstance(saved, dict):
             return read_group({key: as_array(value) for key, value in saved.items()})
-        return Contents(read_matrix(as_array(saved), "features"))
+        return read_group({"features": as_array(saved)})
 
 
 def _check_zarr_array(array: Any) -> None:
@@ -86,7 +86,7 @@ def _read_zarr(path: Path) -> Contents:
         node: Any = zarr.open(path, mode="r")
         if isinstance(node, zarr.Array):
             _check_zarr_array(node)
-            return Contents(read_matrix(node, "features"))
+            return Contents(read_matrix(node, "features"), is_whole_slide=node.ndim == 1)
         if {"format_version", "crc32"} <= set(node.attrs):
             return _read_own_bag(path)
         for name, array in node.arrays():

@@ -21,6 +21,8 @@ class Contents:
     attributes: dict[str, Any] = field(default_factory=dict)
     """Those of the file and of its two arrays, together."""
     is_stamp: bool = False
+    is_whole_slide: bool = False
+    """Whether the one row stands for the slide, as from TITAN, PRISM or CHIEF."""
 
 
 def read_matrix(array: Any, name: str) -> np.ndarray:
@@ -32,6 +34,8 @@ def read_matrix(array: Any, name: str) -> np.ndarray:
         raise BadContents("is empty. The tool that made it found no tissue: check the slide")
     while len(shape) > 2 and 1 in shape:  # Batch and pooling axes, as in (1, n, d).
         shape.remove(1)
+    if len(shape) == 1:  # Squeezed: a slide's one vector, or a lone tile's position.
+        shape.insert(0, 1)
     if len(shape) != 2:
         raise BadContents(
             f"has `{name}` of shape {tuple(array.shape)}. Give a file with one row per tile"
@@ -56,9 +60,9 @@ def read_group(group: Mapping[str, Any]) -> Contents:
     attributes: dict[str, Any] = {}
     for holder in (group, features, coords):
         attributes.update(getattr(holder, "attrs", {}))
-    return Contents(
-        read_matrix(features, name),
-        None if coords is None else read_matrix(coords, "coords"),
-        attributes,
-        is_stamp=name == "feats",
-    )
+    rows = read_matrix(features, name)
+    # Beside a slide's vector, Trident keeps the positions of the tiles that it was made from.
+    if len(features.shape) == 1 or attributes.get("feat_type") in ("slide", "patient"):
+        return Contents(rows, None, attributes, is_whole_slide=True)
+    positions = None if coords is None else read_matrix(coords, "coords")
+    return Contents(rows, positions, attributes, is_stamp=name == "feats")

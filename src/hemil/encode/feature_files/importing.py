@@ -1,5 +1,6 @@
 """A bag from a feature file made elsewhere."""
 
+import re
 from dataclasses import replace
 from pathlib import Path
 
@@ -35,12 +36,23 @@ def import_features(path: Path, mpp: float | None = None) -> Bag:
     except BadContents as error:
         raise UnusableSlide(f"{path} {error}.") from error
     size_px = _number(contents, "tile_size_px") or _number(contents, "patch_size")
-    encoder = contents.attributes.get("encoder", contents.attributes.get("extractor"))
     return replace(
         bag,
         size_px=round(size_px) if size_px else None,
-        encoder=encoder if isinstance(encoder, str) else "",
+        encoder=_encoder_name(contents),
     )
+
+
+def _encoder_name(contents: Contents) -> str:
+    """Name what made the features: TITAN's vectors are as wide as those of the tiles it reads."""
+    name = contents.attributes.get("encoder", contents.attributes.get("extractor"))
+    if isinstance(name, str):
+        return name
+    if not contents.is_whole_slide:
+        return ""
+    # Trident names a slide encoder only by the folder that it wrote to.
+    found = re.search(r"slide_features_([^/\\]+)/?$", str(contents.attributes.get("savetodir")))
+    return found[1] if found else "a slide encoder"
 
 
 def _finite_features(contents: Contents, path: Path) -> np.ndarray:
