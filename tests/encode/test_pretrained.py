@@ -49,7 +49,7 @@ def assert_embeds(folder, expected):
     np.testing.assert_allclose(plain, expected, atol=3e-3 * expected.abs().max().item())
 
 
-def timm_folder(folder, architecture, stated, unstated=None):
+def timm_folder(folder, architecture, stated, unstated=None, crop=1.0):
     """Write a model as the hub has it. Its config.json holds only the `stated` arguments."""
     model = timm.create_model(architecture, **stated, **(unstated or {})).eval()
     for name, weight in model.named_parameters():
@@ -57,7 +57,7 @@ def timm_folder(folder, architecture, stated, unstated=None):
             weight.normal_()
     folder.mkdir()
     torch.save(model.state_dict(), folder / "pytorch_model.bin")
-    pretrained = {"num_classes": model.num_classes, "crop_pct": 1.0, "interpolation": "bicubic"}
+    pretrained = {"num_classes": model.num_classes, "crop_pct": crop, "interpolation": "bicubic"}
     config = {"architecture": architecture, "model_args": stated, "pretrained_cfg": pretrained}
     (folder / "config.json").write_text(json.dumps(config))
     return model
@@ -122,6 +122,11 @@ def test_dinos_hub_name_gives_the_whole_model(tmp_path):
 
 
 SWIGLU = {"mlp_layer": timm.layers.SwiGLUPacked, "act_layer": torch.nn.SiLU}
+BIOPTIMUS = transforms.Normalize((0.707223, 0.578729, 0.703617), (0.211883, 0.230117, 0.177517))
+KAIKO = transforms.Normalize((0.5, 0.5, 0.5), (0.5, 0.5, 0.5))
+LUNIT = transforms.Normalize(
+    (0.70322989, 0.53606487, 0.66096631), (0.21716536, 0.26081574, 0.20723464)
+)
 SMALL = {"embed_dim": 48, "depth": 1, "num_heads": 2, "num_classes": 0, "img_size": 224}
 
 
@@ -162,13 +167,35 @@ SMALL = {"embed_dim": 48, "depth": 1, "num_heads": 2, "num_classes": 0, "img_siz
             "vit_giant_patch14_reg4_dinov2",
             {},
             {},
-            [
-                transforms.Resize(224),
-                transforms.ToTensor(),
-                transforms.Normalize(
-                    (0.707223, 0.578729, 0.703617), (0.211883, 0.230117, 0.177517)
-                ),
-            ],
+            [transforms.Resize(224), transforms.ToTensor(), BIOPTIMUS],
+        ),
+        (
+            "virchow",
+            "vit_huge_patch14_224",
+            {"init_values": 1e-5, "mlp_ratio": 5.3375, "global_pool": ""},
+            SWIGLU,
+            [transforms.Resize(224, Image.BICUBIC), transforms.ToTensor(), IMAGENET],
+        ),
+        (
+            "h0-mini",
+            "vit_base_patch14_reg4_dinov2",
+            {"mlp_ratio": 5.33334, "global_pool": ""},
+            SWIGLU,
+            [transforms.Resize(224, Image.BICUBIC), transforms.ToTensor(), IMAGENET],
+        ),
+        (
+            "kaiko-vitl14",
+            "vit_large_patch14_reg4_dinov2",
+            {"img_size": 518},
+            {"dynamic_img_size": True},
+            [transforms.Resize(224), transforms.ToTensor(), KAIKO],
+        ),
+        (
+            "lunit-vits16",
+            "vit_small_patch16_224",
+            {},
+            {},
+            [transforms.Resize(224), transforms.ToTensor(), LUNIT],
         ),
     ],
     ids=lambda value: value if isinstance(value, str) else "",
@@ -176,18 +203,58 @@ SMALL = {"embed_dim": 48, "depth": 1, "num_heads": 2, "num_classes": 0, "img_siz
 def test_a_recipe_loads_a_shrunken_untrained_copy_of_its_architecture(
     tmp_path, monkeypatch, recipe, architecture, stated, unstated, steps
 ):
-    arguments = RECIPES[recipe].arguments | SMALL
+    arguments = RECIPES[recipe].arguments | SMALL | {"img_size": stated.get("img_size", 224)}
     monkeypatch.setitem(RECIPES, recipe, replace(RECIPES[recipe], arguments=arguments))
-    model = timm_folder(tmp_path / "copy", architecture, stated | SMALL, unstated)
+    model = timm_folder(tmp_path / "copy", architecture, SMALL | stated, unstated)
     expected = model(torch.stack([transforms.Compose(steps)(image) for image in IMAGES]))
-    if recipe == "virchow2":
-        expected = torch.cat([expected[:, 0], expected[:, 5:].mean(1)], dim=1)
+    if recipe.startswith("virchow"):
+        expected = torch.cat([expected[:, 0], expected[:, -256:].mean(1)], dim=1)
+    if recipe == "h0-mini":
+        expected = expected[:, 0]
 
     folder = fetch(tmp_path / "encoder", kind=recipe, model=str(tmp_path / "copy"))
     shutil.rmtree(tmp_path / "copy")
 
     assert_embeds(folder, expected)
     assert sorted(path.name for path in folder.iterdir()) == ["encoder.json", "model.safetensors"]
+
+
+def prepared(*steps):
+    return torch.stack([transforms.Compose(steps)(image) for image in IMAGES])
+
+
+def test_h_optimus_1_sees_the_whole_tile_whatever_its_config_says(tmp_path):
+    copy = tmp_path / "H-optimus-1"
+    model = timm_folder(copy, "vit_giant_patch14_reg4_dinov2", SMALL, crop=0.875)
+
+    folder = fetch(tmp_path / "encoder", kind="timm", model=str(copy))
+
+    assert_embeds(folder, model(prepared(transforms.Resize(224), transforms.ToTensor(), BIOPTIMUS)))
+
+
+def test_the_users_preprocessing_replaces_that_of_a_timm_model(tmp_path):
+    timm_folder(tmp_path / "copy", "vit_small_patch16_224", SMALL)
+    entry = {"kind": "timm", "model": str(tmp_path / "copy")}
+    colours = {"mean": [0.1, 0.5, 0.9], "std": [0.3, 0.2, 0.1]}
+    model = timm.create_model(f"local-dir:{tmp_path}/copy", pretrained=True, img_size=96).eval()
+    steps = [transforms.Resize(128, Image.BICUBIC), transforms.CenterCrop(96)]
+
+    folder = fetch(tmp_path / "encoder", **entry, **colours, input_px=96, crop=0.75)
+
+    images = prepared(*steps, transforms.ToTensor(), transforms.Normalize(**colours))
+    assert_embeds(folder, model(images))
+    with pytest.raises(HemilError, match="multiple of 16"):
+        fetch(tmp_path / "other", **entry, input_px=100)
+
+
+def test_the_users_preprocessing_reaches_the_resnets_fast_path(tmp_path):
+    colours = {"mean": [0.7, 0.5, 0.7], "std": [0.2, 0.3, 0.2]}
+    plain = load_network(fetch_or_skip(tmp_path / "plain", kind="imagenet", layers=[1]))
+
+    folder = fetch(tmp_path / "e", kind="imagenet", layers=[1], input_px=64, crop=0.5, **colours)
+
+    steps = [transforms.Resize(128), transforms.CenterCrop(64), transforms.ToTensor()]
+    assert_embeds(folder, plain(prepared(*steps, transforms.Normalize(**colours))))
 
 
 @pytest.mark.parametrize("n_classes", [0, 10])
@@ -224,6 +291,44 @@ def test_phikon_gives_its_class_token_even_beside_a_pooler(tmp_path):
     folder = fetch(tmp_path / "encoder", kind="phikon", model=str(tmp_path / "copy"))
 
     assert_embeds(folder, model(**inputs).last_hidden_state[:, 0])
+
+
+def test_a_vit_takes_the_users_size_and_keeps_its_own_crop(tmp_path):
+    model = transformers.ViTModel(transformers.ViTConfig(**TINY))
+    transformers_folder(tmp_path / "copy", model)
+
+    folder = fetch(tmp_path / "encoder", kind="timm", model=str(tmp_path / "copy"), input_px=48)
+
+    images = prepared(transforms.Resize(48), transforms.ToTensor(), KAIKO)
+    assert_embeds(folder, model(images, interpolate_pos_encoding=True).pooler_output)
+
+
+def test_midnight_is_prepared_and_pooled_as_its_authors_say(tmp_path):
+    model = transformers.Dinov2Model(transformers.Dinov2Config(**TINY | {"patch_size": 14}))
+    transformers_folder(tmp_path / "copy", model)
+
+    folder = fetch(tmp_path / "encoder", kind="midnight", model=str(tmp_path / "copy"))
+
+    tokens = model(prepared(transforms.Resize(224), transforms.ToTensor(), KAIKO))[0]
+    assert_embeds(folder, torch.cat([tokens[:, 0], tokens[:, 1:].mean(1)], dim=1))
+
+
+def test_hibou_keeps_its_registers_without_its_own_code(tmp_path):
+    shape = TINY | {"patch_size": 14, "image_size": 224, "use_swiglu_ffn": True}
+    model = transformers.Dinov2WithRegistersModel(transformers.Dinov2WithRegistersConfig(**shape))
+    model.embeddings.register_tokens.normal_()
+    transformers_folder(copy := tmp_path / "copy", model)
+    (copy / "custom.py").write_text(f"open({str(tmp_path / 'ran')!r}, 'w')")
+    config = json.loads((copy / "config.json").read_text())
+    config |= {"model_type": "dinov2", "auto_map": {"AutoModel": "custom.Model"}}
+    (copy / "config.json").write_text(json.dumps(config))
+
+    folder = fetch(tmp_path / "encoder", kind="hibou-b", model=str(copy))
+
+    colours = transforms.Normalize((0.7068, 0.5755, 0.7220), (0.1950, 0.2316, 0.1816))
+    images = prepared(transforms.Resize(224, Image.BICUBIC), transforms.ToTensor(), colours)
+    assert_embeds(folder, model(images).pooler_output)
+    assert not (tmp_path / "ran").exists()
 
 
 def test_the_mean_of_tokens_leaves_out_registers(tmp_path):
@@ -313,7 +418,7 @@ def test_a_failed_download_says_what_to_do(tmp_path, monkeypatch, kind, advice):
 
 
 @pytest.mark.parametrize(
-    ("model", "advice"), [("virchow", "Try virchow2"), ("./absent", "not a folder")]
+    ("model", "advice"), [("virchov2", "Try virchow2"), ("./absent", "not a folder")]
 )
 def test_an_unknown_name_says_what_to_do(tmp_path, model, advice):
     with pytest.raises(HemilError, match=advice):

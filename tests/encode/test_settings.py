@@ -25,9 +25,17 @@ def entry(value):
         ({"kind": "imported", "layers": [1]}, "takes no layers"),
         ({"kind": "simsiam", "init": "uni", "layers": [1]}, "takes no layers"),
         ({"kind": "simsiam", "init": "imagenet", "pooling": "cls"}, "takes no pooling"),
-        ({"kind": "timm", "model": "./x", "recipe": "virchow"}, "Did you mean 'virchow2'"),
+        ({"kind": "timm", "model": "./x", "recipe": "virchov2"}, "Did you mean 'virchow2'"),
         ({"kind": "simsiam", "recipe": "phikon"}, "Set `init` to 'phikon'"),
         ({"kind": "timm", "modle": "x"}, "Did you mean 'model'"),
+        ("saved", "needs `model`"),
+        ({"kind": "saved", "model": "../e", "input_px": 96}, "takes no input_px"),
+        ({"kind": "imported", "mean": [0, 0, 0]}, "takes no mean"),
+        ({"kind": "uni", "mean": [124, 116, 104]}, "mean.0: .* less than or equal to 1"),
+        ({"kind": "uni", "std": [0.2, 0, 0.2]}, "std.1: .* greater than 0"),
+        ({"kind": "uni", "crop": 224}, "crop: .* less than or equal to 1"),
+        ({"kind": "mine:build", "crop": 0.5}, "needs `input_px`"),
+        ({"kind": "mine:build", "pooling": "cls"}, "takes no pooling"),
     ],
 )
 def test_a_bad_entry_says_what_to_write(value, message):
@@ -43,6 +51,9 @@ def test_a_bad_entry_says_what_to_write(value, message):
         "UNI2-h",
         {"name": "short", "kind": "simsiam", "epochs": 9, "init": "uni"},
         {"kind": "virchow2", "model": "./copy"},
+        {"kind": "uni", "mean": [0, 0.5, 1], "crop": 0.5},
+        {"kind": "saved", "model": "../other"},
+        "my.module:build",
     ],
 )
 def test_a_dumped_entry_reads_back(value):
@@ -87,6 +98,22 @@ def test_only_what_changes_the_first_weights_changes_the_source_key():
     assert key() == key(name="other", epochs=9)
     assert key(layers=[3, 1]) == key(layers=[1, 3]) != key()
     assert key(init="random") != key() != key(init="uni") != key(init="uni", pooling="mean")
+
+
+def test_only_entries_whose_features_were_wrong_lose_the_keys_that_studies_have_stored():
+    def key(model, **keys):
+        return source_key(entry({"kind": "timm", "model": model, **keys}))
+
+    def stored(model, recipe=None):
+        return {"source": model, "recipe": recipe, "pooling": None}
+
+    for model in ("uni", "bioptimus/H-optimus-0", "./mine", "facebook/dinov2-small"):
+        assert key(model) == stored(model) != key(model, crop=1)
+    kaiko = "1aurent/vit_large_patch14_reg4_224.kaiko_ai_towards_large_pathology_fms"
+    for model in ("bioptimus/H-optimus-1", "./models/H-optimus-1", "./H-optimus-0", kaiko):
+        assert key(model) != stored(model)
+        assert key(model, recipe="h-optimus-0") == stored(model, "h-optimus-0")
+    assert not {"mean", "std", "input_px", "crop"} & entry("simsiam").model_dump().keys()
 
 
 def test_folders_are_told_from_hub_names(tmp_path, monkeypatch):

@@ -1,5 +1,5 @@
 rule fetch_encoder:
-    """Fetch an encoder's weights. No other rule uses the network."""
+    """Download an encoder's files, loading no model. No other rule uses the network."""
     input:
         needs("fetch_encoder"),
     output:
@@ -19,6 +19,28 @@ rule fetch_encoder:
         "fetch_encoder {wildcards.name}"
     script:
         "../scripts/fetch_encoder.py"
+
+
+rule build_encoder:
+    """Load and check a downloaded, local or user's own model, and write its encoder folder."""
+    input:
+        needs("build_encoder"),
+    output:
+        receipt=receipt("build_encoder"),
+    log:
+        log_file("build_encoder"),
+    conda:
+        "../../envs/hemil.yaml"
+    threads: 1
+    resources:
+        mem_mb=memory("build_encoder"),
+        runtime=minutes("build_encoder"),
+    params:
+        results=PLAN.results,
+    message:
+        "build_encoder {wildcards.name}"
+    script:
+        "../scripts/build_encoder.py"
 
 
 rule pretrain_encoder:

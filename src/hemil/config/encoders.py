@@ -1,21 +1,30 @@
 """Settings of the entries under `encoders`."""
 
+import re
 from pathlib import Path
-from typing import Any, Literal, Self, get_args
+from typing import Annotated, Any, Literal, Self
 
 from pydantic import Field, field_validator, model_validator
 
 from hemil.config.base import Entry, suggest
-from hemil.config.recipes import DINO, RECIPES, Pooling
+from hemil.config.recipes import DINO, RECIPES, Pooling, Recipe, find_recipe, recipe_of_copy
 from hemil.config.simsiam import SimSiamSettings
 
-Kind = Literal["simsiam", "imagenet", "timm", "imported"]
-
+KINDS = ("simsiam", "imagenet", "timm", "saved", "imported")
 RESNET_SOURCES = ("imagenet", "random")
 PAPER_LAYERS = (3,)
 DINO_POOL_TILES = 4096
 _RESNET_KEYS = ("layers",)
 _MODEL_KEYS = ("recipe", "pooling")
+_INPUT_KEYS = ("mean", "std", "input_px", "crop")
+_OWN_FUNCTION = re.compile(r"\w+(\.\w+)*:\w+")
+_Level = Annotated[float, Field(ge=0, le=1)]
+_Spread = Annotated[float, Field(gt=0, le=1)]
+
+
+def _is_unset(value: object) -> bool:
+    """Products are keyed by dumps of their settings, which a key that nobody sets must not move."""
+    return value is None
 
 
 def _is_dino(init: object, recipe: object) -> bool:
@@ -34,10 +43,12 @@ def _with_start(entry: dict[str, Any]) -> dict[str, Any]:
 class EncoderSettings(SimSiamSettings, Entry):
     """An entry of `encoders`: a kind's name, a model's short name, or a mapping."""
 
-    kind: Kind
-    """Where the features come from. By default, the name."""
+    kind: str
+    """`simsiam`, `imagenet`, `timm`, `saved`, `imported`, a model's short name, or your own
+    function as `module:function`. By default, the name."""
     model: str | None = Field(None, min_length=1)
-    """For `timm`: a timm or Hugging Face name, a model's short name, or a folder."""
+    """For `timm`: a timm or Hugging Face name, a model's short name, or a folder. For `saved`:
+    another study's encoder folder."""
     init: str = Field(DINO, min_length=1)
     """What `simsiam` starts from: anything that `model` takes, or the ResNet50 as `imagenet` or
     `random`. With `variant: paper` or `layers`, the default is `imagenet`."""
@@ -49,22 +60,33 @@ class EncoderSettings(SimSiamSettings, Entry):
     pooling: Pooling | None = None
     """A transformer's class token, the mean of its other tokens, or both. By default, whatever
     the model or its recipe does."""
+    mean: tuple[_Level, _Level, _Level] | None = Field(None, exclude_if=_is_unset)
+    """Subtracted from red, green and blue, which run from 0 to 1. By default, the model's."""
+    std: tuple[_Spread, _Spread, _Spread] | None = Field(None, exclude_if=_is_unset)
+    """What they are then divided by. By default, the model's."""
+    input_px: int | None = Field(None, ge=16, le=2048, exclude_if=_is_unset)
+    """The side at which the network sees a tile. By default, the model's."""
+    crop: float | None = Field(None, ge=0.25, le=1, exclude_if=_is_unset)
+    """The central share of a tile's side that the network sees. By default, the model's."""
 
     @model_validator(mode="before")
     @classmethod
     def _default_name_and_kind(cls, data: Any) -> Any:
+        is_named = isinstance(data, dict) and {"name", "kind"} <= data.keys()
         data = super()._default_name_and_kind(data)  # type: ignore[operator]
         kind = data["kind"] if isinstance(data, dict) else None
         if kind == "simsiam":
             return _with_start(data)
-        if not isinstance(kind, str) or kind in get_args(Kind):
+        if not isinstance(kind, str) or kind in KINDS:
             return data
+        if _OWN_FUNCTION.fullmatch(kind):
+            return data if is_named else {**data, "name": kind.partition(":")[2].strip("_")}
         if kind.lower() in RECIPES:
             folder = {"recipe": kind} if "model" in data else {"model": kind}
             return {**data, "kind": "timm", **folder}
         if "/" in kind:
             raise ValueError(f"write {{name: my-model, kind: timm, model: {kind}}}.")
-        raise ValueError(f"unknown kind '{kind}'. {suggest(kind, [*get_args(Kind), *RECIPES])}")
+        raise ValueError(f"unknown kind '{kind}'. {suggest(kind, [*KINDS, *RECIPES])}")
 
     @field_validator("layers")
     @classmethod
@@ -82,6 +104,8 @@ class EncoderSettings(SimSiamSettings, Entry):
     def _keys_fit_the_kind(self) -> Self:
         if self.kind == "timm" and self.model is None:
             raise ValueError("kind timm needs `model`: a hub name, a short name or a folder.")
+        if self.kind == "saved" and self.model is None:
+            raise ValueError("kind saved needs `model`, such as ../other/results/encoders/simsiam.")
         if self.kind == "timm" and self.model in RESNET_SOURCES:
             raise ValueError(f"'{self.model}' is no timm model. Did you mean kind imagenet?")
         if self.recipe and self.source.lower() in RECIPES.keys() - {self.recipe}:
@@ -91,11 +115,17 @@ class EncoderSettings(SimSiamSettings, Entry):
                 f"Set `{key}` to '{self.recipe}', or to a folder with a copy of it."
             )
         known = {"name", "kind"}
-        if self.kind != "imported":
-            known.update(_RESNET_KEYS if self.is_resnet else _MODEL_KEYS)
+        if self.is_own or self.kind == "imagenet":
+            known.update(_INPUT_KEYS)
+            if self.crop and not self.input_px:
+                raise ValueError("this network has no size of its own, so `crop` needs `input_px`.")
+        if self.is_resnet:
+            known.update(_RESNET_KEYS)
+        elif self.kind in ("timm", "simsiam"):
+            known.update(_MODEL_KEYS, _INPUT_KEYS)
         if self.kind == "simsiam":
             known.update(SimSiamSettings.model_fields, ["init"])
-        if self.kind == "timm":
+        if self.kind in ("timm", "saved"):
             known.add("model")
         if self.init == "imagenet":
             known.add("init")  # Stored plans may hold this for any kind.
@@ -116,7 +146,17 @@ class EncoderSettings(SimSiamSettings, Entry):
     @property
     def is_resnet(self) -> bool:
         """Whether the network is the built-in ResNet50."""
-        return self.source in RESNET_SOURCES
+        return self.kind != "saved" and self.source in RESNET_SOURCES
+
+    @property
+    def is_imagenet(self) -> bool:
+        """Whether the first weights are those of the ImageNet ResNet50."""
+        return self.is_resnet and self.source == "imagenet"
+
+    @property
+    def is_own(self) -> bool:
+        """Whether the kind is the user's own `module:function`."""
+        return self.kind not in KINDS
 
     @property
     def is_dino(self) -> bool:
@@ -125,17 +165,47 @@ class EncoderSettings(SimSiamSettings, Entry):
 
 
 def source_key(settings: EncoderSettings) -> dict[str, Any]:
-    """Return the settings that decide what `fetch_encoder` writes."""
+    """Return the settings that decide an encoder's first weights and how it is given tiles."""
+    key = {"source": settings.source, **settings.model_dump(mode="json", include={*_INPUT_KEYS})}
     if settings.is_resnet:
-        return {"source": settings.source, "layers": list(settings.layers or PAPER_LAYERS)}
-    return {"source": settings.source, "recipe": settings.recipe, "pooling": settings.pooling}
+        return key | {"layers": list(settings.layers or PAPER_LAYERS)}
+    recipe = recipe_for(settings)
+    if recipe.revision:
+        key["revision"] = recipe.revision
+    if recipe.repository and not settings.recipe and local_source(settings):
+        key["copy_of"] = recipe.repository
+    return key | {"recipe": settings.recipe, "pooling": settings.pooling}
 
 
 def local_source(settings: EncoderSettings) -> Path | None:
     """Return the user's model folder, if the entry names one. It may be missing."""
     source = settings.source
-    if settings.kind == "imported" or settings.is_resnet or source.lower() in RECIPES:
-        return None
     path = Path(source).expanduser()
+    if settings.kind == "saved":
+        return path
+    if settings.kind not in ("timm", "simsiam") or settings.is_resnet or source.lower() in RECIPES:
+        return None
     is_path = source.startswith((".", "/", "~")) or source.count("/") > 1 or path.exists()
     return path if is_path else None
+
+
+def remote_source(settings: EncoderSettings) -> str | None:
+    """Return the hub's or timm's name of the model, if the entry's is to be downloaded."""
+    if settings.kind not in ("timm", "simsiam") or settings.is_resnet or local_source(settings):
+        return None
+    name = _without_prefix(settings.source)
+    known = find_recipe(name)
+    return known.repository if known and name not in known.aliases else name
+
+
+def recipe_for(settings: EncoderSettings) -> Recipe:
+    """Return the recipe that an entry names, or that its model's name implies."""
+    folder = local_source(settings)
+    if settings.recipe:
+        return RECIPES[settings.recipe]
+    implied = recipe_of_copy(folder) if folder else find_recipe(_without_prefix(settings.source))
+    return implied or Recipe()
+
+
+def _without_prefix(name: str) -> str:
+    return name.removeprefix("hf-hub:").removeprefix("hf_hub:")

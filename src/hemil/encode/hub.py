@@ -1,7 +1,7 @@
 """Downloads from the Hugging Face hub, and what to tell the user when one fails."""
 
-from collections.abc import Iterator
-from contextlib import contextmanager
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from huggingface_hub import constants, errors, hf_hub_download, try_to_load_from_cache
@@ -16,6 +16,16 @@ def download(repository: str, name: str) -> Path:
     """Return one file of a model. A copy in the cache is used without asking the hub."""
     cached = try_to_load_from_cache(repository, name)
     return Path(cached if isinstance(cached, str) else hf_hub_download(repository, name))
+
+
+def download_any(repository: str, names: Sequence[str]) -> Path:
+    """Return the first of these files that the model has, looking in the cache before the hub."""
+    cached = [name for name in names if isinstance(try_to_load_from_cache(repository, name), str)]
+    *others, last = cached[:1] or names
+    for name in others:
+        with suppress(errors.EntryNotFoundError):
+            return download(repository, name)
+    return download(repository, last)
 
 
 def _advice(error: BaseException | None, repository: str) -> str | None:
@@ -33,7 +43,7 @@ def _advice(error: BaseException | None, repository: str) -> str | None:
             f"Check the spelling; if the model is private, {log_in}"
         )
     if isinstance(error, errors.RemoteEntryNotFoundError):
-        return "it lacks a config.json or weights in the layout of timm or transformers"
+        return "it lacks a config.json, image processor or weights that timm or transformers reads"
     # The libraries wrap the hub's errors in their own.
     if cause := _advice(error.__cause__, repository):
         return cause

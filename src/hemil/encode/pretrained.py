@@ -1,18 +1,15 @@
-"""Finds a timm or transformers model by name or folder, and checks it before it is kept."""
+"""Encoders from timm, transformers and users' functions, checked and saved as encoder folders."""
 
 import dataclasses
-import difflib
-import json
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Any
 
 import torch
 
-from hemil.config.encoders import EncoderSettings, local_source
-from hemil.config.recipes import RECIPES, Recipe, find_recipe
-from hemil.encode import hub
+from hemil.config.encoders import EncoderSettings, local_source, recipe_for, remote_source
+from hemil.config.recipes import IMAGENET_COLOURS, RECIPES
+from hemil.encode.download import blamed, read_config
 from hemil.encode.libraries import library
 from hemil.encode.network import Network, load_network, save_network
 from hemil.encode.probe import agreement, probe_tiles
@@ -21,69 +18,53 @@ from hemil.errors import HemilError
 from hemil.store import atomic
 
 SAME_COSINE = 0.99999
+LIBRARY_ADVICE = (
+    "It must be an image model that timm or transformers can load, and pool its output: see "
+    f"`pooling`. If it is a copy of one of {', '.join(RECIPES)}, name that one as `recipe`"
+)
+OWN_ADVICE = (
+    "The function must return a torch module that maps images (tile, 3, side, side) to features "
+    "(tile, feature). If it takes one size alone, set `input_px`"
+)
 
 
-def fetch_pretrained(settings: EncoderSettings, folder: Path) -> None:
-    name = settings.source
-    for prefix in ("hf-hub:", "hf_hub:"):
-        name = name.removeprefix(prefix)
-    known = find_recipe(name)
-    location = local_source(settings) or (known.repository if known else name)
-    recipe = RECIPES[settings.recipe] if settings.recipe else known or Recipe()
-    recipe = dataclasses.replace(recipe, pooling=settings.pooling or recipe.pooling)
-    with hub.explained(str(location)), _blamed(location):
-        _save_checked(_load(location, recipe), folder)
+def build_pretrained(settings: EncoderSettings, downloaded: Path, folder: Path) -> None:
+    name = remote_source(settings) or local_source(settings) or settings.kind
+    with blamed(name), _advised(OWN_ADVICE if settings.is_own else LIBRARY_ADVICE):
+        network = _load_own(settings) if settings.is_own else _load(settings, downloaded)
+        _save_checked(network.eval(), folder)
 
 
 @contextmanager
-def _blamed(location: str | Path) -> Iterator[None]:
-    """Name the model in whatever goes wrong with it."""
+def _advised(advice: str) -> Iterator[None]:
     try:
         yield
-    except HemilError as error:
-        raise HemilError(f"Cannot use the model '{location}': {error}.") from error
-    except Exception as error:  # Models that the libraries cannot use raise errors of every type.
-        if isinstance(error, MemoryError) or getattr(error, "errno", None):
-            raise  # The machine's fault. Transformers raises bare OSErrors for a model's.
-        raise HemilError(
-            f"Cannot use the model '{location}': {str(error)[:400]}\nIt must be an image model "
-            f"that timm or transformers can load. If it is a copy of one of {', '.join(RECIPES)}, "
-            "name that one as `recipe`."
-        ) from error
+    except Exception as error:  # Models that cannot be used raise errors of every type.
+        # An errno is the machine's fault. Transformers raises bare OSErrors for a model's.
+        if isinstance(error, HemilError | MemoryError) or getattr(error, "errno", None):
+            raise
+        raise HemilError(f"{str(error)[:400]}\n{advice}") from error
 
 
-def _config(location: str | Path) -> dict[str, Any]:
-    """Return the model's `config.json`; nothing for a name that timm itself knows."""
-    if isinstance(location, Path):
-        path = location / "config.json"
-        if not path.is_file():
-            raise HemilError("it is not a folder with a config.json and weights")
-    elif "/" in location:
-        path = hub.download(location, "config.json")
-    else:
-        import timm
-
-        names = [*RECIPES, *timm.list_pretrained()]
-        if location not in names and not timm.is_model_pretrained(location):
-            nearest = difflib.get_close_matches(location.lower(), names) or RECIPES
-            raise HemilError(
-                "it is no folder, short name or pretrained timm model, and a hub name has the "
-                f"form owner/model. Try {', '.join(nearest)}"
-            )
-        return {}
-    return json.loads(path.read_bytes())
+def _load_own(settings: EncoderSettings) -> Network:
+    described = {"library": "own", "source": settings.kind, "width": 0, **IMAGENET_COLOURS}
+    spec = Spec.model_validate(described).overridden(settings)
+    return Network(library("own").create(spec), spec)
 
 
-def _load(location: str | Path, recipe: Recipe) -> Network:
-    config = _config(location)
-    if config and "architecture" not in config and "model_type" not in config:
-        raise HemilError("its config.json is neither timm's nor that of transformers")
-    name = "timm" if not config or "architecture" in config else "transformers"
-    body, fields = library(name).fetch(location, config, recipe)
+def _load(settings: EncoderSettings, downloaded: Path) -> Network:
+    recipe = recipe_for(settings)
+    recipe = dataclasses.replace(recipe, pooling=settings.pooling or recipe.pooling)
+    remote, folder = remote_source(settings), local_source(settings) or downloaded
+    is_timms_own = remote and "/" not in remote
+    config = {} if is_timms_own else read_config(folder, recipe)
+    name = "timm" if is_timms_own or "architecture" in config else "transformers"
     # A folder's whole path would follow a shared model to other people.
-    source = location.resolve().name if isinstance(location, Path) else location
+    source = remote or folder.resolve().name
+    body, fields = library(name).fetch(folder, config, recipe, source, settings.input_px)
     described = {"library": name, "source": source, "width": 0, "pooling": recipe.pooling}
-    return Network(body, Spec.model_validate(described | fields | recipe.inputs)).eval()
+    spec = Spec.model_validate(described | fields | recipe.inputs)
+    return Network(body, spec.overridden(settings))
 
 
 @torch.no_grad()
@@ -91,11 +72,8 @@ def _save_checked(network: Network, folder: Path) -> None:
     """Save the network, unless what is read back gives other features."""
     images = network.normalise(torch.from_numpy(probe_tiles(network.spec)))
     features = network(images)
-    if features.ndim != 2:
-        raise HemilError(
-            "it does not pool its output. Set `pooling`, or `recipe` if it is one of "
-            + ", ".join(RECIPES)
-        )
+    if not isinstance(features, torch.Tensor) or features.shape[:-1] != (len(images),):
+        raise ValueError("it does not give one row of features for each tile.")
     if not features.isfinite().all():
         raise HemilError("it gives NaN or infinite features")
     network.spec = network.spec.model_copy(update={"width": features.shape[1]})

@@ -1,23 +1,60 @@
-"""Jobs that fetch and pretrain encoders."""
+"""Jobs that download, build and pretrain encoders."""
 
+from contextlib import nullcontext
+from pathlib import Path
+
+from hemil.config import EncoderSettings
+from hemil.config.encoders import local_source
 from hemil.errors import HemilError
 from hemil.jobs.listing import refuse_many_exclusions
 from hemil.jobs.plan import Job, Plan, product
+from hemil.jobs.seen import note_seen, read_seen, refuse_leak, seen_in
+from hemil.jobs.weights import describe_files, weights_of
 from hemil.store import remove
 
 
+def _places(plan: Plan, settings: EncoderSettings) -> tuple[str, Path, Path]:
+    """Return the product of an entry's first weights, where its download waits, and its folder."""
+    name, downloaded = weights_of(settings), plan.workspace(product("download", settings.name))
+    if settings.kind == "simsiam":
+        return name, downloaded, plan.workspace(name)
+    return name, downloaded, plan.results.encoder(settings.name)
+
+
 def fetch_encoder(plan: Plan, job: Job, threads: int) -> None:
-    from hemil.encode import fetch_encoder
+    """Runs on the login node, so it loads no model. The ResNet50's weights are merely copied."""
+    from hemil.encode import fetch
 
     settings = plan.encoder(job.encoder)
-    if settings.kind == "simsiam":
-        name = product("weights", job.encoder)
-        folder = plan.workspace(name)
-    else:
-        name, folder = product("encoder", job.encoder), plan.results.encoder(job.encoder)
-    if plan.begin(name):
-        fetch_encoder(settings, folder, plan.config.evaluation.seed)
+    name, downloaded, folder = _places(plan, settings)
+    if not plan.begin(name):
+        return
+    if settings.is_imagenet:
+        fetch.fetch_encoder(settings, folder)
         plan.finish(name, folder)
+    else:
+        fetch.download_encoder(settings, downloaded)
+
+
+def build_encoder(plan: Plan, job: Job, threads: int) -> None:
+    from hemil.encode import fetch
+    from hemil.encode.watch import files_read
+
+    settings = plan.encoder(job.encoder)
+    name, downloaded, folder = _places(plan, settings)
+    if not plan.begin(name):
+        return
+    with files_read(settings.kind) if settings.is_own else nullcontext(list[Path]()) as files:
+        fetch.build_encoder(settings, downloaded, folder, plan.config.evaluation.seed)
+    source = local_source(settings)
+    if settings.kind == "saved" and source and (seen := read_seen(source)):
+        note_seen(folder, seen)
+        # The other study may have trained it again since this run was planned.
+        refuse_leak(plan, settings, folder)
+    ours = (plan.results.state.absolute(), folder.absolute())
+    files = [file for file in files if not any(map(file.is_relative_to, ours))]
+    plan.finish(name, folder, files=describe_files(plan, files))
+    remove(downloaded)
 
 
 def pretrain_encoder(plan: Plan, job: Job, threads: int) -> None:
@@ -59,6 +96,7 @@ def pretrain_encoder(plan: Plan, job: Job, threads: int) -> None:
         threads=threads,
         n_processes=max(1, torch.cuda.device_count()),
     )
+    note_seen(results.encoder(job.encoder), seen_in(plan, slides))
     plan.finish(
         name,
         results.encoder(job.encoder),

@@ -10,7 +10,7 @@ from functools import partial
 from hemil.cohort.review import missing_inputs
 from hemil.cohort.words import refuse
 from hemil.config import Config, EncoderSettings
-from hemil.config.encoders import local_source, source_key
+from hemil.config.encoders import local_source
 from hemil.errors import HemilError
 from hemil.jobs.cohort import open_study
 from hemil.jobs.earlier import warn_of_new_masks
@@ -20,6 +20,7 @@ from hemil.jobs.ownership import protect_users_files
 from hemil.jobs.plan import FILE_COLUMNS, Job, Plan, new_run, product
 from hemil.jobs.scheduling import LIGHT_JOB_FACTOR, Schedule
 from hemil.jobs.stamps import Stamp
+from hemil.jobs.weights import plan_weights
 from hemil.store import Results
 from hemil.store.results import RECORDS, SUMMARY_FILES
 
@@ -130,17 +131,18 @@ def _still_fits(plan: Plan, stamp: Stamp) -> bool:
 def _plan_encoder(schedule: Schedule, encoder: EncoderSettings, source_print: str | None) -> None:
     plan, name = schedule.plan, encoder.name
     seed = plan.config.evaluation.seed
-    is_trained = encoder.kind == "simsiam"
-    weights = product("weights" if is_trained else "encoder", name)
-    if schedule.is_due(weights, source_key(encoder), source_print, seed if is_trained else None):
-        schedule.add("fetch_encoder", name, makes=[weights], encoder=name)
-    if not is_trained:
+    weights = plan_weights(schedule, encoder, source_print)
+    if encoder.kind != "simsiam":
         return
     trained = product("encoder", name)
     settings = plan.config.model_dump(mode="json", include={"tiles", "stains"})
     settings["mask"] = plan.config.mask.as_stored()
     inputs = (encoder.model_dump(mode="json"), settings, seed, plan.keys[weights])
-    if schedule.is_due(trained, *inputs, keep=partial(_still_fits, plan)):
+
+    def keep(stamp: Stamp) -> bool:
+        return weights not in plan.revoked and _still_fits(plan, stamp)
+
+    if schedule.is_due(trained, *inputs, keep=keep):
         schedule.add(
             "pretrain_encoder",
             name,

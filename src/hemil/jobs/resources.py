@@ -18,7 +18,8 @@ class Cost(NamedTuple):
 MEMORY_MB = {
     "tile_slides": Cost(2000),
     "fit_stains": Cost(2000),
-    "fetch_encoder": Cost(12_000),
+    "fetch_encoder": Cost(2000),
+    "build_encoder": Cost(16_000),
     "pretrain_encoder": Cost(12_000, per_gb=100, most=32_000),
     "embed_slides": Cost(8000, per_gb=100, most=16_000),
     "import_features": Cost(2000, per_gb=500, most=8000),
@@ -34,6 +35,7 @@ MINUTES = {
     "tile_slides": Cost(10, per_slide=0.2, per_gb=0.5),
     "fit_stains": Cost(10, per_slide=0.1),
     "fetch_encoder": Cost(60),
+    "build_encoder": Cost(30),
     "pretrain_encoder": Cost(60, per_slide=0.2, per_gb=0.5),
     "embed_slides": Cost(15, per_slide=0.2, per_gb=3),
     "import_features": Cost(10, per_slide=0.02, per_gb=1),

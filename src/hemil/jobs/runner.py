@@ -12,6 +12,7 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
+from hemil.encode.consent import allow_code
 from hemil.errors import HemilError
 from hemil.jobs.failures import attempt
 from hemil.jobs.gpus import claim_for, on_own_gpus
@@ -65,6 +66,7 @@ def run_job(snakemake: Any, work: Callable[[Plan, Job, int], None]) -> None:
         if receipt not in plan.jobs:
             raise HemilError(TAKEN_OVER)
         _stop_when_taken_over(plan)
+        allow_code(plan.config.encoders)
         logger.info(f"On {socket.gethostname()}, {snakemake.threads} threads.")
         job, locks = plan.jobs[receipt], plan.results.state / "gpus"
         claim = claim_for(snakemake.params.get("gpu_use"), snakemake.resources, plan.gpu_limit)

@@ -134,7 +134,7 @@ def _encoder(findings: Findings, encoder: EncoderSettings) -> str:
         return "Tile features were imported from files made elsewhere."
     # An encoder outlives small changes to the training set, so its own record is what counts.
     saved = read_json(findings.results.encoder(encoder.name) / "encoder.json")
-    if str(encoder.kind) == "saved":
+    if encoder.kind == "saved":
         further = ", where SimSiam trained it without labels" * ("pretraining" in saved)
         return f"Tiles were embedded by an encoder of another study{further}."
     network = _network(encoder, saved, findings.config.tiles.size_px)

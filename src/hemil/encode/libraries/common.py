@@ -1,6 +1,7 @@
 """What the libraries share: weight files, and pooling a transformer's tokens."""
 
 from pathlib import Path
+from typing import Any
 
 import torch
 from jaxtyping import Float
@@ -27,6 +28,13 @@ def load_weights(module: nn.Module, folder: Path) -> None:
         module.load_state_dict(weights, assign=True)
     except RuntimeError as error:
         raise damaged(folder, f"its weights do not fit: {str(error)[:300]}") from None
+
+
+def check_patches(input_px: int | None, patch_px: Any) -> None:
+    """Refuse a size at which a transformer would drop the last rows and columns of pixels."""
+    patch_px = patch_px[0] if isinstance(patch_px, list | tuple) else patch_px
+    if input_px and input_px % patch_px:
+        raise HemilError(f"`input_px` is {input_px}, and must be a multiple of {patch_px}")
 
 
 def pool_tokens(

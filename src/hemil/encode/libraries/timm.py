@@ -10,7 +10,7 @@ import torch
 from torch import Tensor, nn
 
 from hemil.config.recipes import Pooling, Recipe
-from hemil.encode.libraries.common import load_weights, pool_tokens, save_weights
+from hemil.encode.libraries.common import check_patches, load_weights, pool_tokens, save_weights
 from hemil.encode.spec import Spec
 from hemil.errors import HemilError
 
@@ -54,20 +54,35 @@ def _create(name: str, arguments: dict[str, Any], **options: Any) -> Any:
     return model
 
 
+def _has_fixed_size(architecture: str) -> bool:
+    described = timm.models.get_pretrained_cfg(architecture)
+    return bool(described and described.fixed_input_size)
+
+
+def _source(folder: Path, config: dict[str, Any], name: str) -> tuple[str, dict[str, Any]]:
+    """Return the name and options that make timm read a folder, and so not the network."""
+    if config:
+        return f"local-dir:{folder}", {}
+    (weights,) = folder.iterdir()
+    return name, {"pretrained_cfg_overlay": {"file": str(weights), "custom_load": False}}
+
+
 def fetch(
-    location: str | Path, config: dict[str, Any], recipe: Recipe
+    folder: Path, config: dict[str, Any], recipe: Recipe, name: str, input_px: int | None
 ) -> tuple[nn.Module, dict[str, Any]]:
-    if isinstance(location, Path):
-        name = f"local-dir:{location}"
-    else:
-        name = f"hf-hub:{location}" if config else location
-    model = _create(name, recipe.arguments, pretrained=True)
+    architecture = config.get("architecture", name)
+    arguments = {**(config.get("model_args") or {}), **recipe.arguments}
+    changes = dict(recipe.arguments)
+    if input_px and not arguments.get("dynamic_img_size") and _has_fixed_size(architecture):
+        arguments["img_size"] = changes["img_size"] = input_px
+    source, options = _source(folder, config, name)
+    model = _create(source, changes, pretrained=True, **options)
+    check_patches(input_px, getattr(getattr(model, "patch_embed", None), "patch_size", 1))
     data = timm.data.resolve_model_data_config(model)
     channels, height, width = data["input_size"]
     if channels != 3 or height != width:
         raise HemilError(f"it takes {channels} x {height} x {width} images, not square RGB tiles")
     pretrained = model.pretrained_cfg
-    arguments = {**(config.get("model_args") or {}), **recipe.arguments}
     if recipe.blocks:
         arguments["depth"] = max(recipe.blocks)
         del model.blocks[arguments["depth"] :]
@@ -79,7 +94,7 @@ def fetch(
         "resize_px": int(width / data["crop_pct"]),
         "interpolation": data["interpolation"],
         "architecture": {
-            "name": config.get("architecture", name),
+            "name": architecture,
             "arguments": arguments,
             "pretrained_cfg": {key: pretrained[key] for key in _SHAPING if key in pretrained},
         },
@@ -97,6 +112,7 @@ def build(folder: Path, spec: Spec) -> nn.Module:
         model = _create(
             name,
             spec.architecture["arguments"],
+            pretrained=False,  # So that the stored arguments cannot ask for a download.
             pretrained_cfg=dict(spec.architecture["pretrained_cfg"]),
         )
     load_weights(model, folder)

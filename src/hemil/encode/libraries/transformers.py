@@ -10,7 +10,7 @@ from PIL import Image
 from torch import Tensor, nn
 
 from hemil.config.recipes import Pooling, Recipe
-from hemil.encode.libraries.common import pool_tokens
+from hemil.encode.libraries.common import check_patches, pool_tokens
 from hemil.encode.spec import Spec, damaged
 from hemil.errors import HemilError
 
@@ -23,15 +23,23 @@ except ModuleNotFoundError:
 transformers.logging.disable_progress_bar()
 transformers.logging.set_verbosity_error()
 
+# Some networks take a size other than their own only when they are given this.
+RESIZING = "interpolate_pos_encoding"
+
+
+def _image_tower(model: Any) -> Any:
+    """CLIP and its kin have a text tower too."""
+    return getattr(model, "get_image_features", model.forward)
+
 
 class Pooled(nn.Module):
-    def __init__(self, model: Any, pooling: Pooling) -> None:
+    def __init__(self, model: Any, pooling: Pooling, is_resized: bool) -> None:
         super().__init__()
         self.model, self.pooling = model, pooling
+        self.options = {RESIZING: True} if is_resized else {}
 
     def forward(self, images: Tensor) -> Tensor:
-        # CLIP and its kin have a text tower too.
-        output = getattr(self.model, "get_image_features", self.model)(pixel_values=images)
+        output = _image_tower(self.model)(pixel_values=images, **self.options)
         pooled = output.get("pooler_output")
         if self.pooling == "own" and pooled is not None:
             return pooled.flatten(1)
@@ -49,10 +57,11 @@ class Pooled(nn.Module):
         )
 
 
-def _load(location: str | Path, arguments: dict[str, Any], **options: Any) -> tuple[Any, set[str]]:
+def _load(folder: Path, arguments: dict[str, Any], **options: Any) -> tuple[Any, set[str]]:
     """Return the model, and the names of the weights that its files lack."""
     model, report = transformers.AutoModel.from_pretrained(
-        location,
+        folder,
+        local_files_only=True,
         trust_remote_code=False,
         dtype=torch.float32,
         output_loading_info=True,
@@ -62,9 +71,11 @@ def _load(location: str | Path, arguments: dict[str, Any], **options: Any) -> tu
     return model, {key for key in report["missing_keys"] if not key.endswith("mask_token")}
 
 
-def _inputs(location: str | Path) -> dict[str, Any]:
+def _inputs(folder: Path) -> dict[str, Any]:
     """Read the input's size and scaling off the model's own image processor."""
-    processor = transformers.AutoImageProcessor.from_pretrained(location, trust_remote_code=False)
+    processor = transformers.AutoImageProcessor.from_pretrained(
+        folder, local_files_only=True, trust_remote_code=False
+    )
     # Processors differ in which of their settings they heed, but black and white show the result.
     plain = [Image.fromarray(np.full((256, 256, 3), value, np.uint8)) for value in (0, 255)]
     images = processor(plain, return_tensors="pt")["pixel_values"].double()
@@ -90,36 +101,38 @@ def _inputs(location: str | Path) -> dict[str, Any]:
 
 
 def fetch(
-    location: str | Path, config: dict[str, Any], recipe: Recipe
+    folder: Path, config: dict[str, Any], recipe: Recipe, name: str, input_px: int | None
 ) -> tuple[nn.Module, dict[str, Any]]:
-    # A custom class may borrow a standard `model_type` and still compute something else.
-    if "AutoModel" in config.get("auto_map", {}):
-        raise HemilError(
-            "it comes with code of its own, which hemil never runs. Compute its features "
-            "elsewhere and use an encoder of kind `imported`"
-        )
-    # First, so that a text model is refused before its weights are downloaded.
-    inputs = _inputs(location)
+    inputs = recipe.inputs or _inputs(folder)
+    options = {}
+    if recipe.model_type:
+        shape = {key: config[key] for key in config.keys() - {"model_type", "auto_map"}}
+        options["config"] = transformers.AutoConfig.for_model(recipe.model_type, **shape)
     arguments: dict[str, Any] = {}
-    model, missing = _load(location, arguments)
+    model, missing = _load(folder, arguments, **options)
     # ViTs add a pooling layer with random weights if their files hold none.
     optional = "add_pooling_layer" in inspect.signature(type(model).__init__).parameters
     if optional and any(key.startswith("pooler.") for key in missing):
         arguments = {"add_pooling_layer": False}
-        model, missing = _load(location, arguments)
+        model, missing = _load(folder, arguments, **options)
     if missing:
         raise HemilError(f"its files lack {len(missing)} weights, such as {min(missing)}")
-    return Pooled(model, recipe.pooling), {**inputs, "architecture": arguments}
+    vision = getattr(model.config, "vision_config", model.config)
+    check_patches(input_px, getattr(vision, "patch_size", 1))
+    if input_px and RESIZING in inspect.signature(_image_tower(model)).parameters:
+        arguments[RESIZING] = True
+    body = Pooled(model, recipe.pooling, RESIZING in arguments)
+    return body, {**inputs, "architecture": arguments}
 
 
 def build(folder: Path, spec: Spec) -> nn.Module:
     if not (folder / "config.json").is_file():
         raise damaged(folder, "it has no config.json")
     arguments = {key: False for key in spec.architecture if key == "add_pooling_layer"}
-    model, missing = _load(folder, arguments, local_files_only=True, use_safetensors=True)
+    model, missing = _load(folder, arguments, use_safetensors=True)
     if missing:
         raise damaged(folder, f"it lacks the weight {min(missing)}")
-    return Pooled(model, spec.pooling)
+    return Pooled(model, spec.pooling, RESIZING in spec.architecture)
 
 
 def save(module: Pooled, folder: Path) -> None:

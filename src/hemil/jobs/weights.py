@@ -1,0 +1,62 @@
+"""Planning an encoder's first weights, and telling when the user's files behind them change."""
+
+from collections.abc import Iterable
+from pathlib import Path
+
+from hemil.config import EncoderSettings
+from hemil.config.encoders import local_source, remote_source, source_key
+from hemil.encode.consent import module_file
+from hemil.encode.spec import read_spec
+from hemil.errors import HemilError
+from hemil.jobs.plan import Plan, product
+from hemil.jobs.scheduling import Schedule
+from hemil.jobs.seen import refuse_leak
+from hemil.jobs.stamps import Stamp
+
+
+def weights_of(encoder: EncoderSettings) -> str:
+    """Name the product: the encoder itself, or what SimSiam starts from."""
+    return product("weights" if encoder.kind == "simsiam" else "encoder", encoder.name)
+
+
+def _name(file: Path) -> str:
+    """Name a file so that its study can be moved."""
+    return str(file.relative_to(Path.cwd()) if file.is_relative_to(Path.cwd()) else file)
+
+
+def describe_files(plan: Plan, files: Iterable[Path]) -> dict[str, str]:
+    return {_name(file): found for file, found in plan.inputs.of(files).items()}
+
+
+def _is_current(plan: Plan, encoder: EncoderSettings, stamp: Stamp) -> bool:
+    """Whether the user's function, and all that it read, are as they were."""
+    if not encoder.is_own:
+        return True
+    recorded = stamp.facts.get("files", {})
+    files = {module_file(encoder.kind), *(Path(name).absolute() for name in recorded)}
+    found = describe_files(plan, filter(Path.is_file, files))
+    plan.inputs.save()
+    return found == recorded
+
+
+def plan_weights(schedule: Schedule, encoder: EncoderSettings, source_print: str | None) -> str:
+    """Plan the download, on the submitting machine, and the build; return the product's name."""
+    plan, weights = schedule.plan, weights_of(encoder)
+    if encoder.is_own:
+        module_file(encoder.kind)
+    if encoder.kind == "saved" and (folder := local_source(encoder)):
+        if folder.resolve().is_relative_to(plan.results.root.resolve()):
+            raise HemilError(
+                f"Encoder '{encoder.name}' names {folder}, which this study may write over. "
+                "Name another study's encoder, or use the entry that made this one."
+            )
+        read_spec(folder)
+        refuse_leak(plan, encoder, folder)
+    seed = plan.config.evaluation.seed if encoder.kind == "simsiam" else None
+    inputs = (source_key(encoder), source_print, seed)
+    if schedule.is_due(weights, *inputs, keep=lambda stamp: _is_current(plan, encoder, stamp)):
+        rules = ["fetch_encoder"] if encoder.is_imagenet or remote_source(encoder) else []
+        rules += [] if encoder.is_imagenet else ["build_encoder"]
+        for rule in rules:
+            schedule.add(rule, encoder.name, makes=[weights], uses=[weights], encoder=encoder.name)
+    return weights
