@@ -13,9 +13,20 @@ def feature_source(
 ) -> str | None:
     """Return the encoder that the slides' imported files name. Refuse a mixture of equal width."""
     examples = {trained_on: "the training slides"} if trained_on else {}
-    for slide_id in slide_ids:
-        if source := plan.need(product("bag", encoder, slide_id)).facts.get("source"):
+    bags = {i: plan.need(product("bag", encoder, i)).facts for i in slide_ids}
+    for slide_id, facts in bags.items():
+        if source := facts.get("source"):
             examples.setdefault(source, f"slide '{slide_id}'")
+    # Tiles that name no encoder may be as wide as the slide's vector that was made from them.
+    tiled = [i for i, facts in bags.items() if facts.get("n_tiles", 0) > 1]
+    whole = [
+        i for i, f in bags.items() if f.get("source") and f["n_tiles"] == 1 and not f.get("step")
+    ]
+    if tiled and whole and not any(bags[i].get("source") for i in tiled):
+        raise HemilError(
+            f"The feature files hold one vector for slide '{whole[0]}', but a row for each tile "
+            f"of slide '{tiled[0]}'. Use one kind for all."
+        )
     if len(examples) > 1:
         found = ", ".join(f"'{source}' for {slides}" for source, slides in examples.items())
         raise HemilError(f"The feature files name different encoders: {found}. Use one for all.")

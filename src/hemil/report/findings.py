@@ -10,7 +10,7 @@ from hemil.cohort.study import SlideRow, Study
 from hemil.config import Config
 from hemil.report.verdicts import ModelName, Verdict, model_names, read_verdicts
 from hemil.slide import SlideRecord, read_record
-from hemil.store import Results, Row, read_json, read_table
+from hemil.store import Results, Row, read_bag, read_json, read_table
 
 SPLITS = ("test", "val", "val-sites")
 
@@ -178,6 +178,13 @@ class Findings:
         paths = {s.slide_id: self.results.stains(s.slide_id) for s in self.used if s.path}
         fits = {slide_id: read_json(path) for slide_id, path in paths.items() if path.exists()}
         return {slide_id: fit["fallback"] for slide_id, fit in fits.items() if fit["fallback"]}
+
+    def has_slide_vectors(self, encoder: str) -> bool:
+        """Whether each of an encoder's bags is one row that stands for a whole slide."""
+        paths = (self.results.bag(encoder, row.slide_id) for row in self.used if row.features)
+        return bool(self.n_unplaced(encoder)) and all(
+            len(read_bag(path).features) == 1 for path in paths if path.is_dir()
+        )
 
     def n_unplaced(self, encoder: str) -> int:
         """Count an encoder's bags that have no coordinates, without reading their features."""

@@ -131,6 +131,8 @@ def _network(encoder: EncoderSettings, saved: dict[str, Any], tile_px: int) -> s
 
 def _encoder(findings: Findings, encoder: EncoderSettings) -> str:
     if encoder.kind == "imported":
+        if findings.has_slide_vectors(encoder.name):
+            return "Each slide's one vector, made elsewhere, was imported as a bag of one tile."
         return "Tile features were imported from files made elsewhere."
     # An encoder outlives small changes to the training set, so its own record is what counts.
     saved = read_json(findings.results.encoder(encoder.name) / "encoder.json")

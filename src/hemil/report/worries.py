@@ -232,7 +232,8 @@ def _exclusions(findings: Findings) -> Iterator[Worry]:
 
 
 def _no_coordinates(findings: Findings) -> Iterator[Worry]:
-    numbers = {each.name: findings.n_unplaced(each.name) for each in findings.config.encoders}
+    names = (each.name for each in findings.config.encoders)
+    numbers = {n: findings.n_unplaced(n) for n in names if not findings.has_slide_vectors(n)}
     if unplaced := [
         f"{n:,} of {len(findings.used):,} in {name}" for name, n in numbers.items() if n
     ]:

@@ -50,8 +50,7 @@ def annotation_problems(
     paths: Iterable[Path], lesion_classes: Collection[str], labels: Collection[str]
 ) -> list[str]:
     """Return what keeps the lesions in a study's `annotation` files from being known."""
-    problems = []
-    unsure: dict[str, Path] = {}
+    problems, unsure = [], {}
     first_file: dict[str, Path] = {}
     for path in dict.fromkeys(paths):
         try:

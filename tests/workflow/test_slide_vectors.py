@@ -1,0 +1,78 @@
+"""One vector a slide, as Trident and STAMP write it, through every job up to the report."""
+
+import h5py
+import numpy as np
+import pytest
+from sklearn.metrics import roc_auc_score
+
+from hemil.config import Config
+from hemil.errors import HemilError
+from hemil.evaluate import evaluate_study
+from hemil.jobs import bags, listing, models, summaries
+from hemil.jobs.mixtures import feature_source
+from hemil.jobs.planner import make_plan
+from hemil.jobs.start import start_run
+from hemil.store import read_table, write_table
+
+
+def trident(file, vector):
+    file["features"], file["coords"] = np.float32(vector), np.arange(10).reshape(5, 2) * 512
+    file["features"].attrs["savetodir"] = "20x_512px_0px_overlap/slide_features_titan"
+    file["coords"].attrs["patch_size_level0"] = 512
+
+
+def stamp(file, vector):
+    file["feats"] = np.float16(vector)
+    file.attrs.update(encoder="titan", feat_type="slide")
+
+
+def clam_tiles(file, vector):
+    file["features"], file["coords"] = np.stack([vector, -vector]), [[0, 0], [256, 0]]
+
+
+def started(folder, writers):
+    rng, rows = np.random.default_rng(0), []
+    for n, write in enumerate(writers):
+        with h5py.File(folder / f"s{n}.h5", "w") as file:
+            write(file, rng.normal(size=24) + (n % 2) * 3 * (np.arange(24) < 2))
+        rows.append({"features": f"s{n}.h5", "label": ("normal", "tumor")[n % 2]})
+    write_table(folder / "sheet.tsv", list(rows[0]), rows)
+    own = {"encoders": ["imported"], "aggregators": ["linear"], "results": folder / "results"}
+    evaluation = {"folds": 2, "bootstrap": 100}
+    plan = make_plan(Config(samples=[folder / "sheet.tsv"], evaluation=evaluation, **own))
+    (plan.results.state / "runs").mkdir(parents=True, exist_ok=True)
+    start_run(plan, folder / "logs")
+    return plan
+
+
+def do(plan, *works):
+    for work in works:
+        for receipt in plan.receipts(work.__name__):
+            work(plan, plan.jobs[receipt], 1)
+
+
+def test_they_train_with_linear_and_the_report_says_what_they_are(tmp_path):
+    plan = started(tmp_path, [trident, trident, stamp, stamp] * 12)
+
+    do(plan, bags.import_features, listing.list_slides, models.train_fold, models.save_model)
+    do(plan, models.predict_slides, summaries.gather_results)
+    summaries.collect_predictions(plan)
+    evaluate_study(plan.study, plan.config, plan.results)
+    summaries.write_report(plan, tmp_path / "figures")
+
+    test = [
+        row for row in read_table(tmp_path / "results/predictions.tsv") if row["split"] == "test"
+    ]
+    truth, scores = [row["label"] == "tumor" for row in test], [row["p_tumor"] for row in test]
+    assert roc_auc_score(truth, np.float64(scores)) > 0.9
+    report = (tmp_path / "results/report.html").read_text("utf-8")
+    assert "imported as a bag of one tile" in report
+    assert "without tile positions" not in report
+
+
+def test_they_are_not_mixed_with_tiles_of_the_same_width(tmp_path):
+    plan = started(tmp_path, [trident, clam_tiles])
+    do(plan, bags.import_features)
+
+    with pytest.raises(HemilError, match=r"one vector for slide 's0', but a row .* 's1'"):
+        feature_source(plan, "imported", plan.slides)
