@@ -1,9 +1,11 @@
 from dataclasses import replace
+from functools import partial
 
 import numpy as np
 import pytest
 from made_up_study import make_study, rows_of
 
+from hemil.cohort import load_study
 from hemil.evaluate import evaluate_study
 from hemil.report.findings import Findings
 from hemil.report.worries import find_worries
@@ -41,6 +43,22 @@ def test_site_confounding_is_grave_and_gives_the_auc_with_sites_held_out(tmp_pat
     assert worry.grave
     assert f"With whole sites held out the AUC is {auc:.3f}" in worry.text
     assert "Cramér" in worry.text
+
+
+def test_a_scanner_that_tells_the_label_is_measured_as_a_site_is(tmp_path, monkeypatch):
+    def look(rows):
+        return [replace(row, scanner=f"make {number % 4}") for number, row in enumerate(rows)]
+
+    monkeypatch.setattr("made_up_study.load_study", partial(load_study, look=look))
+    made = make_study(tmp_path, rows_of(150))
+
+    (worry,) = worries_of(placed(made)).values()
+
+    assert worry.grave
+    assert worry.text.startswith("With whole scanners held out the AUC is")
+    lines = read_table(made.results.root / "site_metrics.tsv")
+    assert {line["site"] for line in lines} == {f"make {number}" for number in range(4)}
+    assert {line["positive"] for line in lines} == {"tumor"}
 
 
 def test_confounding_is_grave_where_sites_cannot_be_held_out(tmp_path):
