@@ -26,7 +26,7 @@ def looks_ycbcr(tiles: Sequence[Pixels]) -> bool | None:
 
     Detail is mostly light and dark: it lies in all three planes of RGB, and in the first of YCbCr.
     """
-    steps = [max(_STEP_PX, max(tile.shape) // 256) for tile in tiles]
+    steps = [max(_STEP_PX, max(tile.shape) // 64) for tile in tiles]
     thinned = [tile[::n, ::n] for tile, n in zip(tiles, steps, strict=True)]
     pixels = np.concatenate([tile.reshape(-1, 3) for tile in thinned]).astype(np.float32)
     luma, blue, red = (pixels - (0, 128, 128)).T

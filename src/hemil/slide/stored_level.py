@@ -27,6 +27,9 @@ N_EXAMPLES, N_CANDIDATES = 4, 64
 # OpenSlide paints with Cairo, which interpolates in 128ths of a pixel.
 _SUBPIXELS = 128
 
+Span = tuple[int, int, float]
+"""Along one axis: the first pixel needed, how many, and the fraction to shift by."""
+
 
 def check_stored_size(size: Size, bytes_per_pixel: int) -> None:
     """Refuse an image that must be decoded in pieces too large to hold."""
@@ -49,6 +52,7 @@ class StoredLevel(Level):
         self.stored_width, self.stored_height = stored
         self.downsample = 1.0
         self._path, self._n_bytes, self._base = path, n_bytes, self
+        self._is_stored = (n_bytes > 0).tobytes()  # Faster to index than an array.
         self._n_columns = math.ceil(self.width / self.stored_width)
         self._is_ycbcr: dict[Claim, bool] = {}
         self._kept: dict[tuple[int, int], Pixels] = {}
@@ -120,7 +124,7 @@ class StoredLevel(Level):
 
     @cached_property
     def _bits(self) -> int:
-        return bits_used(self._examples())
+        return bits_used(list(self._examples()))
 
     def holds_rgb_planes(self) -> bool:
         """Whether the planes of a JPEG 2000 level are RGB as they are stored."""
@@ -136,9 +140,15 @@ class StoredLevel(Level):
         if claim.ycbcr == self.header_says_ycbcr:
             return self.header_says_ycbcr
         if claim not in self._is_ycbcr:
-            examples = self._examples(claim) or [tile.decode()]
-            seen = looks_ycbcr([self._to_8_bits(each)[..., :3] for each in examples])
             said = bool(claim.ycbcr) if claim.firm else self.header_says_ycbcr
+            examples, seen = [], None
+            for example in self._examples(claim):
+                examples.append(self._to_8_bits(example)[..., :3])
+                # One tile is enough to bear out what is said, but not to overrule it.
+                if (seen := looks_ycbcr(examples)) == said:
+                    break
+            if not examples:
+                seen = looks_ycbcr([self._to_8_bits(tile.decode())[..., :3]])
             self._is_ycbcr[claim] = said if seen is None else seen
         return self._is_ycbcr[claim]
 
@@ -164,8 +174,8 @@ class StoredLevel(Level):
         """Free the large tile that is kept."""
         self._kept = {}
 
-    def _examples(self, claim: Claim | None = None) -> list[Samples]:
-        """Return small copies of a few tiles as they are stored, and none that is only black."""
+    def _examples(self, claim: Claim | None = None) -> Iterator[Samples]:
+        """Yield small copies of a few tiles as they are stored, and none that is only black."""
 
         def examples() -> Iterator[Samples]:
             for index in self._detailed_tiles():
@@ -174,9 +184,9 @@ class StoredLevel(Level):
                     if claim in (None, tile.claim):
                         width, height = self._extent(index)
                         step = math.ceil(math.sqrt(width * height / KEPT_PX))
-                        yield tile.decode()[:height:step, :width:step].copy()
+                        yield np.ascontiguousarray(tile.decode()[:height:step, :width:step])
 
-        return list(islice(filter(np.any, examples()), N_EXAMPLES))
+        return islice(filter(np.any, examples()), N_EXAMPLES)
 
     def _corner(self, index: int) -> tuple[int, int]:
         row, column = divmod(index, self._n_columns)
@@ -190,16 +200,9 @@ class StoredLevel(Level):
         x, y = (round(place * self.downsample) for place in self._corner(index))
         return blame_slide(self._path, f"decode the stored tile at x={x}, y={y}")
 
-    def _spans(self, window: Window) -> list[tuple[int, int, float]]:
-        """Return, for x and y, the first pixel needed, how many, and the fraction to shift by."""
-        spans = []
-        for corner, length in ((window.x, window.width), (window.y, window.height)):
-            position = corner / (self.downsample * window.shrink)
-            if window.shrink > 1:  # Interpolating would blur more than it does at full size.
-                position = round(position)
-            start, part = divmod(math.floor(position * _SUBPIXELS), _SUBPIXELS)
-            spans.append((start, length + (part > 0), part / _SUBPIXELS))
-        return spans
+    def _spans(self, window: Window) -> tuple[Span, Span]:
+        x, y, width, height, shrink = window
+        return _span(x, width, self.downsample, shrink), _span(y, height, self.downsample, shrink)
 
     def _pieces(self, window: Window) -> list[tuple[int, tuple[slice, slice], tuple[slice, slice]]]:
         """Return each stored tile under a window, with the part used and where that goes."""
@@ -211,11 +214,20 @@ class StoredLevel(Level):
             for row, source_y, target_y in rows
             for column, source_x, target_x in columns
             # Scanners leave out the tiles that they did not scan.
-            if self._n_bytes[index := row * self._n_columns + column]
+            if self._is_stored[index := row * self._n_columns + column]
         ]
 
 
 # Tiles lie on a lattice, so the same few spans come again and again.
+@lru_cache(maxsize=4096)
+def _span(corner: int, length: int, downsample: float, shrink: int) -> Span:
+    position = corner / (downsample * shrink)
+    if shrink > 1:  # Interpolating would blur more than it does at full size.
+        position = round(position)
+    start, part = divmod(math.floor(position * _SUBPIXELS), _SUBPIXELS)
+    return start, length + (part > 0), part / _SUBPIXELS
+
+
 @lru_cache(maxsize=4096)
 def _cuts(
     start: int, length: int, step: int, limit: int, shrink: int

@@ -115,10 +115,8 @@ class TiffLevel(StoredLevel):
         return page.imagewidth, _BAND_ROWS
 
     def _load(self, index: int) -> Encoded:
-        segments = [
-            os.pread(self._file.fileno(), self._counts[plane, index], self._offsets[plane, index])
-            for plane in range(len(self._counts))
-        ]
+        places = zip(self._counts[:, index].tolist(), self._offsets[:, index].tolist(), strict=True)
+        segments = [os.pread(self._file.fileno(), count, offset) for count, offset in places]
         stored = self.stored_width, self.stored_height
         if not self._is_one_stream:
             claim = None if self.header_says_ycbcr else False
