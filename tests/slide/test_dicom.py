@@ -13,6 +13,7 @@ from pydicom.pixels.encoders import RLELosslessEncoder
 
 from hemil.errors import UnusableSlide
 from hemil.slide import open_slide
+from hemil.slide.dicom_frames import DicomFile
 
 PIXELS = samples.tissue(300, 380)
 TILES = stored.cut(PIXELS)
@@ -95,6 +96,17 @@ def test_the_sharpest_focal_plane_is_used(tmp_path, in_one_file):
         write(tmp_path / "a.dcm", blurred)
         write(tmp_path / "b.dcm")
     assert np.array_equal(stored.read_whole(tmp_path / "a.dcm"), PIXELS)
+
+
+def test_a_level_without_a_table_is_searched_only_once_it_is_read(tmp_path, monkeypatch):
+    walked, walk = [], DicomFile._starts_by_walking
+    monkeypatch.setattr(DicomFile, "_starts_by_walking", lambda f: walked.append(f.name) or walk(f))
+    level = samples.reduced(PIXELS, 2)
+    frames = [imagecodecs.jpegls_encode(tile) for tile in stored.cut(level)]
+    stored.write_dicom(tmp_path / "b.dcm", (150, 190), frames, uid.JPEGLSLossless, mpp=1, table="")
+    with open_slide(write(tmp_path / "a.dcm", table="none")) as slide:
+        assert np.array_equal(slide.read_region(0, 0, 190, 150, 2), level)
+    assert walked == ["b.dcm"]
 
 
 def test_two_regions_in_a_series_are_refused_with_a_way_to_choose(tmp_path):

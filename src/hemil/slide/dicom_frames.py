@@ -4,6 +4,7 @@ import os
 import re
 from contextlib import ExitStack
 from pathlib import Path
+from threading import Lock
 from typing import BinaryIO
 
 import numpy as np
@@ -39,10 +40,13 @@ class DicomFile:
             self._file, lambda tag, *_: tag >= _PER_FRAME_GROUPS_TAG
         )
         self.syntax = self.header.file_meta.TransferSyntaxUID
+        self._n_frames = int(self.header.get("NumberOfFrames", 1))
+        self._starts: Numbers | None = None
+        self._lock = Lock()
 
     def find_frames(self, native_bytes: int) -> tuple[Numbers, Int64[np.ndarray, "frame 2"]]:
-        """Return each frame's length, and its x and y if they are stated."""
-        n_frames, size = int(self.header.get("NumberOfFrames", 1)), self._size()
+        """Return each frame's length, or 1 if no table gives it, and its x and y if stated."""
+        n_frames, size = self._n_frames, self._size()
         start, groups = self._file.tell(), bytearray()
         searched = 0
         while not (found := _PIXEL_DATA.search(groups, searched, len(groups))):
@@ -53,45 +57,56 @@ class DicomFile:
         first = start + found.end()
         del groups[found.start() :]
         if self.syntax.is_encapsulated:
-            self._starts = self._item_starts(first, groups, n_frames)
+            self._starts = self._starts_in_table(first, groups)
         else:
             check_length(size, first + n_frames * native_bytes, self.name)
             self._starts = first + np.arange(n_frames + 1) * native_bytes
         places = [np.frombuffer(b"".join(axis.findall(groups)), "<i4") for axis in (_COLUMN, _ROW)]
-        return np.diff(self._starts), np.stack(places, axis=1).astype(np.int64) - 1
+        lengths = np.ones(n_frames, np.int64) if self._starts is None else np.diff(self._starts)
+        return lengths, np.stack(places, axis=1).astype(np.int64) - 1
 
     def _size(self) -> int:
         return os.fstat(self._file.fileno()).st_size
 
-    def _item_starts(self, first: int, groups: bytearray, n_frames: int) -> Numbers:
-        """Return where each compressed frame starts, and last where they end."""
+    def _starts_in_table(self, first: int, groups: bytearray) -> Numbers | None:
+        """Return where each compressed frame starts, and last where they end, if a table says."""
         self._file.seek(first)
-        check_length(self._size(), first + n_frames * _ITEM_BYTES, self.name)
+        check_length(self._size(), first + self._n_frames * _ITEM_BYTES, self.name)
         offsets = np.array(parse_basic_offsets(self._file), np.int64)
         if found := _EXTENDED_OFFSETS.search(groups):
-            offsets = np.frombuffer(groups, "<i8", n_frames, found.end() + 4)
-        starts = self._file.tell() + offsets
+            offsets = np.frombuffer(groups, "<i8", self._n_frames, found.end() + 4)
+        self._first_item = self._file.tell()
+        starts = self._first_item + offsets
         # The basic table is optional, and overflows at 4 GB.
-        has_table = len(starts) == n_frames and (np.diff(starts) > 0).all()
-        if has_table:
-            check_length(self._size(), starts[-1] + _ITEM_BYTES, self.name)
-            self._file.seek(starts[-1])
+        if len(starts) != self._n_frames or (np.diff(starts) <= 0).any():
+            return None
+        return np.append(starts, self._items_from(starts[-1])[1])
+
+    def _starts_by_walking(self) -> Numbers:
+        items, end = self._items_from(self._first_item)
+        if len(items) > self._n_frames:  # A frame may take several items.
+            marks = (START_OF_JPEG, START_OF_JPEG2000)
+            items = [at for at in items if self._read(at + _ITEM_BYTES, 4).startswith(marks)]
+        if len(items) != self._n_frames:
+            raise ValueError(f"{self.name} has {len(items):,} frames of {self._n_frames:,}")
+        return np.array([*items, end])
+
+    def _items_from(self, start: int) -> tuple[list[int], int]:
+        """Return where each item from `start` on begins, and where the last ends."""
+        check_length(self._size(), start + _ITEM_BYTES, self.name)
+        self._file.seek(start)
         items = parse_fragments(self._file)[1]
         end = items[-1] + _ITEM_BYTES + int.from_bytes(self._read(items[-1] + 4, 4), "little")
         check_length(self._size(), end, self.name)
-        if not has_table:
-            if len(items) > n_frames:  # A frame may take several items.
-                marks = (START_OF_JPEG, START_OF_JPEG2000)
-                items = [at for at in items if self._read(at + _ITEM_BYTES, 4).startswith(marks)]
-            if len(items) != n_frames:
-                raise ValueError(f"{self.name} has {len(items):,} frames of {n_frames:,}")
-            starts = np.array(items)
-        return np.append(starts, end)
+        return items, end
 
     def _read(self, start: int, n_bytes: int) -> bytes:
         return os.pread(self._file.fileno(), n_bytes, start)
 
     def frame(self, number: int) -> bytes:
+        with self._lock:
+            if self._starts is None:  # This reads much of the file, so it waits until needed.
+                self._starts = self._starts_by_walking()
         start, end = self._starts[number : number + 2]
         content = self._read(start, end - start)
         return b"".join(generate_fragments(content)) if self.syntax.is_encapsulated else content

@@ -10,8 +10,8 @@ from hemil.errors import HemilError, UnusableSlide
 from hemil.slide.files import slide_files
 
 CONVERT = (
-    "Export it from the scanner's software as a tiled RGB TIFF or OME-TIFF, or convert it with "
-    "Bio-Formats or `vips tiffsave IN OUT.tif --tile --pyramid`."
+    "Export the scan from the scanner's software as a tiled RGB TIFF or OME-TIFF, or convert it "
+    "with QuPath or Bio-Formats."
 )
 _MACHINE_ERRNOS = (
     *(errno.EIO, errno.ENOMEM, errno.EMFILE, errno.ENFILE, errno.EACCES),

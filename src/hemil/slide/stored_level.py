@@ -16,7 +16,7 @@ from jaxtyping import Int64
 from hemil.errors import UnusableSlide
 from hemil.slide.colour_spaces import Samples, bits_used, looks_ycbcr, to_8_bits
 from hemil.slide.encodings import Claim, Encoded, Size
-from hemil.slide.faults import CONVERT, blame_slide
+from hemil.slide.faults import blame_slide
 from hemil.slide.levels import WHITE, Level, Pixels, Pyramid, Window
 from hemil.slide.scale import Scale
 
@@ -36,7 +36,8 @@ def check_stored_size(size: Size, bytes_per_pixel: int) -> None:
     if math.prod(size) > (limit := MAX_STORED_BYTES // max(3, bytes_per_pixel)):
         raise UnusableSlide(
             f"The image is stored in pieces of {math.prod(size):,} pixels, over the limit of "
-            f"{limit:,} that are read at once. {CONVERT}"
+            f"{limit:,} that are read at once. Save it in tiles, for example with "
+            "`vips tiffsave IN OUT.tif --tile --pyramid`."
         )
 
 
@@ -161,7 +162,7 @@ class StoredLevel(Level):
         """Return windows on the middles of such tiles, for the finest level."""
         windows, indices = [], self._detailed_tiles()
         if len(indices) > n_windows and len(set(self._n_bytes[indices[:n_windows]])) == 1:
-            # Without compression, their lengths say nothing.
+            # Lengths that are all alike say nothing.
             indices.sort(key=lambda index: -self._decode(index, 1)[::4, ::4, 1].std())
         for index in indices[:n_windows]:
             (x, y), (width, height) = self._corner(index), self._extent(index)
