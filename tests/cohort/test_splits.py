@@ -255,6 +255,7 @@ def test_a_patient_in_a_test_cohort_is_never_trained_on_in_another(tmp_path):
     assert places(study)[trained.slide_id] == ("test", None)
     assert places(study)["again"] == ("unlabelled", None)
     assert any("cohorts share 1 patient" in warning for warning in study.warnings)
+    assert any("1 slide changed between training and test" in text for text in study.warnings)
 
 
 def test_val_rows_make_one_fold(tmp_path):

@@ -9,6 +9,7 @@ import pytest
 import tifffile
 from encoder_factory import cosines, drawn_tiles, fetch, write_strip
 from safetensors.numpy import load_file, save_file
+from slide_samples import tissue
 
 from hemil.encode import load_encoder, load_network
 from hemil.encode.batches import Batch, read_batches
@@ -39,6 +40,23 @@ def strips(tmp_path_factory):
         write_strip(root / f"{n_tiles}.tiff", drawn_tiles(n_tiles, 32, seed=n_tiles))
         for n_tiles in (65, 1, 600, 64)
     ]
+
+
+@pytest.mark.parametrize("glass", [None, (243, 243, 243)])
+def test_tiles_of_glass_or_ink_are_counted_and_left_out(encoder, tmp_path, glass):
+    tiles = np.stack([tissue(64, 64, seed)[::2, ::2] for seed in range(300)])
+    tiles[[3, 290]], tiles[7], tiles[8, :8] = 243, (30, 150, 90), (30, 150, 90)
+    item, in_order = write_strip(tmp_path / "a.tiff", tiles)
+    grid = replace(item.grid, glass=glass, n_under_pen=2)
+    blank = replace(grid, coords=np.array([[3 * 32, 0]]))
+
+    bag, empty = encoder.embed_slides(replace(item, grid=each) for each in (grid, blank))
+
+    kept = ~np.isin(grid.coords[:, 0] // 32, [3, 7, 290] if glass else [])
+    assert bag.coords.tolist() == grid.coords[kept].tolist()
+    assert cosines(bag.features, encoder.embed(in_order[kept])).min() > 0.999
+    assert bag.flaws["inked"] == pytest.approx(4 / 300)
+    assert isinstance(empty, UnusableSlide) == bool(glass)
 
 
 def test_each_row_holds_the_features_of_its_own_tile(encoder, strips):

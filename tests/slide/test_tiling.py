@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 from hemil.config import TileSettings
 from hemil.errors import UnusableSlide
 from hemil.slide import read_grid
-from hemil.slide.tiling import choose_tiles
+from hemil.slide.lattice import choose_tiles
 
 
 @given(

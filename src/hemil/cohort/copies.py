@@ -95,7 +95,8 @@ def _case_numbers(rows: list[SlideRow]) -> dict[str, str]:
 def _likenesses(cases: dict[str, str], n_alike: Counter[str], row: SlideRow) -> Iterator[Hashable]:
     yield row.group_id
     yield from ((look, row.label) for look in row.looks if n_alike[look] <= MAX_LOOKALIKES)
-    for name in filter(None, [row.patient_is_known and row.patient_id, cases.get(row.slide_id)]):
+    patient = row.patient_id if row.patient_is_known else None
+    for name in filter(None, [patient, cases.get(row.slide_id)]):
         # Two hospitals may each number their patients from 1.
         yield row.site, *(part.lstrip("0") for part in _ID_PARTS.findall(name_key(name)))
     for name in (row.slide_id, *(path.name for path in (row.path, row.features) if path)):

@@ -55,7 +55,7 @@ def _confounding(slides: list[SlideRow], column: str) -> str | None:
 def hold_out_sources(study: Study, settings: EvaluationSettings) -> Study:
     """Warn of each source that predicts the label, and give a `site_fold` by the first that can."""
     training = [slide for slide in study.slides if slide.is_training]
-    warnings = []
+    warnings: list[str] = []
     for source in get_args(Source):
         if (warning := _confounding(training, source)) is None:
             continue

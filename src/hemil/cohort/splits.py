@@ -36,7 +36,8 @@ class Splitter:
                 name: self.draws.recall(self.draws.is_test, slides)
                 for name, slides in group_rows(rows, lambda row: row.group_id).items()
             }
-            marks = {name: "test" for name, sides in drawn.items() if True in sides} | marks
+            tested = [name for name, sides in drawn.items() if True in sides and name not in marks]
+            marks.update(dict.fromkeys(tested, "test"))
             return [replace(row, split=marks.get(row.group_id, "train")) for row in rows], 0
 
         groups = self._groups(labelled, marks)
@@ -100,13 +101,13 @@ class Splitter:
         number = self.settings.test_draw
         seed = f"test/{self.settings.seed}" + (f"/{number}" if number else "")
         parts = deal(strata, [1 - fraction, fraction], kept, seed)
-        moved = [s for g in drawn for s in self.draws.moved(g.slides, bool(parts[g.name]))]
+        splits |= {name: "test" if part else "train" for name, part in parts.items()}
+        moved = [s for g in groups for s in self.draws.moved(g.slides, splits[g.name] == "test")]
         for group in drawn:
             self.draws.remember(self.draws.is_test, group.slides, bool(parts[group.name]))
-            splits[group.name] = "test" if parts[group.name] else "train"
         if moved:
             self.notes.append(
-                f"{counted(len(moved), 'slide')} changed between training and test, to join the "
+                f"{counted(len(moved), 'slide')} changed between training and test, by the split, "
                 f"patient or site that the sheets now give ({quoted(s.slide_id for s in moved)})."
             )
         if self.draws.redrawn and any(parts.values()):

@@ -26,7 +26,8 @@ def _refuse_excess(text: str, path: Path) -> None:
     depths: list[int] = []  # The deepest so far, within each collection that is open.
     size = 0
     for event in yaml.parse(text, yaml.SafeLoader):
-        place, height = f"{path}, line {event.start_mark.line + 1}", 0
+        place = f"{path}, line {event.start_mark.line + 1}" if event.start_mark else path
+        height = 0
         if isinstance(event, yaml.AliasEvent):
             if any(anchor == event.anchor for anchor, _ in opened):
                 raise HemilError(f"{place}: the alias *{event.anchor} refers to itself. Remove it.")

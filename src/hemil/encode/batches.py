@@ -1,8 +1,8 @@
 """Reads slides into batches of tiles. No batch spans two slides, so none depends on its job."""
 
 from collections.abc import Callable, Generator, Iterable, Iterator
-from concurrent.futures import ThreadPoolExecutor
-from dataclasses import dataclass
+from concurrent.futures import Future, ThreadPoolExecutor
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -14,7 +14,7 @@ from hemil.encode.spec import Spec, Tiles
 from hemil.errors import UnusableSlide
 
 if TYPE_CHECKING:
-    from hemil.slide import TileGrid
+    from hemil.slide import Quality, TileGrid
 
 
 @dataclass(frozen=True)
@@ -42,6 +42,14 @@ class End:
     item: SlideTiles
     outcome: float | UnusableSlide
     """The scale at which the slide was read, or why it could not be."""
+    judged: list[tuple[np.ndarray, "Future[Quality]"]] = field(default_factory=list)
+    """Each block's rows in the grid, and what its tiles show."""
+
+    def quality(self) -> "Quality":
+        """Return what each tile of the grid shows."""
+        order = np.argsort(np.concatenate([rows for rows, _ in self.judged]))
+        columns = zip(*(future.result() for _, future in self.judged), strict=True)
+        return slides.Quality(*(np.concatenate(column)[order] for column in columns))
 
 
 def read_batches(
@@ -50,15 +58,22 @@ def read_batches(
     """Yield batches, ready for the network, as soon as their tiles are decoded."""
     with ThreadPoolExecutor(threads, "resize") as pool:
         each = pool.map if threads > 1 else map
+
+        def prepared(slide: "slides.Slide", end: End) -> Iterator[tuple[np.ndarray, Tiles]]:
+            grid = end.item.grid
+            mpp = slide.mpp * grid.size / grid.size_px
+            for rows, tiles in slides.read_tiles(slide, grid, threads=threads):
+                end.judged.append((rows, pool.submit(slides.judge_tiles, tiles, mpp, grid.glass)))
+                yield rows, spec.prepare(tiles, each)
+
         for item in items:
             try:
                 if not len(item.grid.coords):
                     raise UnusableSlide("it has no tiles")
                 with slides.open_slide(item.path, item.mpp) as slide:
-                    blocks = slides.read_tiles(slide, item.grid, threads=threads)
-                    prepared = ((rows, spec.prepare(tiles, each)) for rows, tiles in blocks)
+                    end = End(item, slide.mpp)
                     size = batch_size(spec.side_px(item.grid.size_px))
-                    yield from _rebatch(prepared, size, End(item, slide.mpp))
+                    yield from _rebatch(prepared(slide, end), size, end)
             except UnusableSlide as error:
                 yield [End(item, error)]
 

@@ -67,10 +67,7 @@ class Encoder:
                     features[step.rows] = computed
                     progress.advance(len(step.rows))
                     continue
-                if isinstance(step.outcome, UnusableSlide):
-                    yield step.outcome
-                else:
-                    yield Bag(features, grid.coords, grid.size, step.outcome, grid.size_px)
+                yield _bag(step, features)
                 features = None
 
     def _embed_batch(self, tiles: Tiles, origin: object) -> Features:
@@ -122,6 +119,23 @@ class Encoder:
             # The open slide can only be closed once nothing reads it.
             wait(reading)
             blocks.close()
+
+
+def _bag(end: End, features: Features) -> Bag | UnusableSlide:
+    """Return a slide's bag, less the tiles that turned out to be bare glass or ink."""
+    if isinstance(end.outcome, UnusableSlide):
+        return end.outcome
+    grid, quality = end.item.grid, end.quality()
+    coords, useless = grid.coords, quality.is_useless
+    if grid.glass and useless.any():
+        if useless.all():
+            return UnusableSlide(
+                "At full resolution every tile is bare glass or ink. Look at the slide; if it "
+                "has tissue in another stain than H&E, try `mask: {method: otsu}`."
+            )
+        features, coords = features[~useless], coords[~useless]
+    flaws = quality.shares(grid.n_under_pen)
+    return Bag(features, coords, grid.size, end.outcome, grid.size_px, flaws=flaws)
 
 
 def load_encoder(folder: Path, *, threads: int) -> Encoder:

@@ -10,7 +10,8 @@ from hemil.jobs.stamps import Stamp
 from hemil.store import Row, read_table, write_table
 
 logger = logging.getLogger(__name__)
-COLUMNS = ("slide_id", "cohort", "status", "reason", "mpp", "tiles")
+FLAWS = ("blurred", "inked")
+COLUMNS = ("slide_id", "cohort", "status", "reason", "mpp", "tiles", *FLAWS)
 N_SHOWN = 10
 
 
@@ -28,6 +29,8 @@ def _rows(plan: Plan, find: Callable[[str], Stamp | None]) -> list[Row]:
         stamps = [stamp for stamp in map(find, names) if stamp]
         reason = next((stamp.excluded for stamp in stamps if stamp.excluded), "")
         facts = stamps[0].facts if stamps else {}
+        # Embedding sees each tile, and may leave some out.
+        facts = next((stamp.facts for stamp in stamps if FLAWS[0] in stamp.facts), facts)
         rows.append(
             {
                 "slide_id": slide_id,
@@ -36,6 +39,7 @@ def _rows(plan: Plan, find: Callable[[str], Stamp | None]) -> list[Row]:
                 "reason": reason,
                 "mpp": f"{facts['mpp']:.6g}" if facts.get("mpp") else "",
                 "tiles": str(facts.get("n_tiles", "")),
+                **{flaw: f"{facts[flaw]:.3g}" if flaw in facts else "" for flaw in FLAWS},
             }
         )
     return rows

@@ -10,6 +10,7 @@ if TYPE_CHECKING:
     from hemil.slide.grid import TileGrid, read_grid
     from hemil.slide.outlines import annotation_problems, read_outlines, tile_cover
     from hemil.slide.prepare import prepare_slide, prepare_stains
+    from hemil.slide.quality import Quality, judge_tiles
     from hemil.slide.reader import Slide, open_slide
     from hemil.slide.stains import read_stains
     from hemil.slide.tiles import read_tiles
@@ -17,10 +18,12 @@ if TYPE_CHECKING:
 
 __all__ = [
     "COLOUR_RULE",
+    "Quality",
     "Slide",
     "SlideRecord",
     "TileGrid",
     "annotation_problems",
+    "judge_tiles",
     "open_slide",
     "prepare_slide",
     "prepare_stains",
@@ -40,6 +43,7 @@ __getattr__ = lazy_names(
     grid=["TileGrid", "read_grid"],
     outlines=["annotation_problems", "read_outlines", "tile_cover"],
     prepare=["prepare_slide", "prepare_stains"],
+    quality=["Quality", "judge_tiles"],
     reader=["Slide", "open_slide"],
     stains=["read_stains"],
     tiles=["read_tiles"],

@@ -23,6 +23,10 @@ class TileGrid:
     """Side of a tile in level-0 pixels."""
     size_px: int
     """Side of a tile as it is read."""
+    glass: tuple[int, ...] | None = None
+    """The glass's colour. Given that, embedding leaves out tiles of bare glass or of ink."""
+    n_under_pen: int = 0
+    """The number of further tiles on the tissue, which the mask left out as pen."""
 
 
 def write_grid(path: Path, grid: TileGrid) -> None:
@@ -40,4 +44,5 @@ def read_grid(results: Results, slide_id: str) -> TileGrid:
         raise HemilError(
             f"{path} is damaged: it should list {record.n_tiles} tiles. Delete it and run again."
         ) from error
-    return TileGrid(np.ascontiguousarray(table[:, :2]), record.size, record.size_px)
+    coords, glass = np.ascontiguousarray(table[:, :2]), tuple(record.glass) or None
+    return TileGrid(coords, record.size, record.size_px, glass, record.n_under_pen)

@@ -4,7 +4,7 @@ import cv2
 import numpy as np
 
 from hemil.slide.colours import Colours, Plane
-from hemil.slide.shapes import Mask, Pieces, grown, opened, spread
+from hemil.slide.shapes import Mask, Pieces, grown, opened, rim, spread
 
 MIN_STROKE_UM = 100
 """Narrower marks are left alone: they may be blood, pigment or a fold."""
@@ -68,9 +68,9 @@ def _smooth_strokes(strong: Mask, grain: Plane, stroke: float, mpp: float) -> Ma
     """Find pink and violet pen: long, beside glass, and far smoother than the slide's tissue."""
     strokes = spread(opened(strong & (grain < 0.25), stroke), strong, stroke)
     pieces = Pieces(strokes)
-    rim = strokes & grown(~strokes, 1)
-    n_rim = pieces.count(rim)
+    border = rim(strokes)
+    n_rim = pieces.count(border)
     width = 2 * pieces.area / n_rim.clip(min=1)
     is_long = (pieces.extent > 4 * width) & (width < MAX_STROKE_UM / mpp)
-    on_glass = pieces.count(rim & grown(~strong, 2)) > 0.5 * n_rim
+    on_glass = pieces.count(border & grown(~strong, 2)) > 0.5 * n_rim
     return pieces.select(is_long & on_glass)

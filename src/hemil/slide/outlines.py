@@ -50,7 +50,8 @@ def annotation_problems(
     paths: Iterable[Path], lesion_classes: Collection[str], labels: Collection[str]
 ) -> list[str]:
     """Return what keeps the lesions in a study's `annotation` files from being known."""
-    problems, unsure = [], {}
+    problems = []
+    unsure: dict[str, Path] = {}
     first_file: dict[str, Path] = {}
     for path in dict.fromkeys(paths):
         try:

@@ -65,6 +65,8 @@ def prepare_slide(
             size_px=survey.grid.size_px,
             tissue_share=round(min(1, tissue_px / (slide.bounds[2] * slide.bounds[3])), 6),
             notes=list(survey.notes),
+            glass=list(survey.grid.glass or ()),
+            n_under_pen=survey.grid.n_under_pen,
         )
     write_record(results.record(slide_id), record)
     return record

@@ -33,6 +33,10 @@ class SlideRecord:
     """Share of the scanned area that the mask keeps."""
     notes: list[str] = field(default_factory=list)
     n_scenes: int = 1
+    glass: list[int] = field(default_factory=list)
+    """Red, green and blue of the glass; empty under mask rules that keep every tile."""
+    n_under_pen: int = 0
+    """Tiles on the tissue that the mask left out as pen."""
 
 
 def write_record(path: Path, record: SlideRecord) -> None:

@@ -1,23 +1,26 @@
 """From an open slide to the tiles on its tissue."""
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from functools import partial
 from pathlib import Path
 
-import cv2
 import numpy as np
-from jaxtyping import Float, Int64
 
 from hemil.config.slides import MaskSettings, TileSettings
 from hemil.errors import HemilError, UnusableSlide
 from hemil.slide.colours import is_dark_field
+from hemil.slide.glass import find_glass
 from hemil.slide.grid import TileGrid
+from hemil.slide.ink import MAX_STROKE_UM
+from hemil.slide.lattice import Corners, Lattice
 from hemil.slide.levels import Pixels
+from hemil.slide.quality import INKED, judge_tiles, tissue_share
 from hemil.slide.reader import SCALE_TOLERANCE, Slide, resize
-from hemil.slide.shapes import Mask
-from hemil.slide.tissue import find_tissue, otsu
+from hemil.slide.shapes import Mask, closed
+from hemil.slide.tiles import read_tiles
+from hemil.slide.tissue import find_on_glass, otsu
 
-MAX_TILES = 1_000_000
 MAX_ENLARGEMENT = 1.2
 """Objectives of one power differ by about this much between scanners."""
 MAX_PICTURE_PX = 2560**2
@@ -86,94 +89,103 @@ def survey_slide(
     step = max(coarse, _power_of_two(MIN_MASK_MPP / slide.mpp))
     width, height = math.ceil(slide.width / step), math.ceil(slide.height / step)
     picture = slide.read_region(0, 0, width * step // coarse, height * step // coarse, coarse)
-    tissue, ink_notes = _find_mask(resize(picture, width, height), slide.mpp * step, mask)
-    notes += ink_notes
+    small, lattice = resize(picture, width, height), Lattice(slide, size, step)
+    tissue, ink, glass = _find_mask(small, slide.mpp * step, mask)
+    if ink.sum() > 0.1 * tissue.sum() > 0:
+        share = ink.sum() / (ink.sum() + tissue.sum())
+        notes.append(f"Pen or other marks were left out: {share:.0%} of what is on the glass.")
+    grid = TileGrid(np.empty((0, 2), np.int64), size, tiles.size_px, glass)
+    # Pen beside the tissue costs no tiles.
+    under_pen = ink & closed(tissue, MAX_STROKE_UM / (slide.mpp * step)) if ink.any() else ink
 
-    outline = None
-    if region is not None:
-        from hemil.slide import outlines  # Shapely is slow to import, and few slides have a mask.
-
-        try:
-            outline = outlines.read_outlines(region, slide.bounds, lesions=False)
-        except HemilError as error:
-            raise UnusableSlide(str(error)) from error
-        tissue &= outlines.rasterise(outline, tissue.shape, step)
-        if not tissue.any():
-            raise UnusableSlide(
-                f"No tissue lies inside the outlines in {Path(region).name}. Check that they were "
-                "drawn on this slide, in full-resolution pixels."
-            )
-
-    coords = choose_tiles(tissue, step, slide.width, slide.height, size, mask.min_tissue)
-    if outline is not None:
-        # The mask's pixels are too coarse to follow an outline exactly.
-        cover = outlines.tile_cover(outline, coords, size)
-        coords = coords[cover >= min(mask.min_tissue, cover.max(initial=1e-9))]
+    if region is None:
+        _refuse_empty(
+            tissue,
+            "No tissue was found: nothing on the glass has the colours of H&E. Look at the slide; "
+            "if it is blank, remove the row; if it is very pale, draw round the tissue and give "
+            "that as its `mask`; and if it has another stain, try `mask: {method: otsu}`.",
+        )
+        coords = lattice.choose(tissue, mask.min_tissue)
+    else:
+        outline = _Outline(region, lattice, tissue.shape)
+        tissue &= outline.pixels
+        under_pen = under_pen & outline.pixels
+        coords = outline.narrow(lattice.choose(tissue, mask.min_tissue), mask.min_tissue)
+        if glass and outline.is_drawn:
+            spare = outline.narrow(lattice.choose(outline.pixels, mask.min_tissue), mask.min_tissue)
+            spare = spare[lattice.shows_something(small, glass, spare)]
+            spare = spare[lattice.shares(ink, spare) < INKED]
+            missed = _missed(lattice, replace(grid, coords=spare), tissue, mask.min_tissue)
+            tissue |= lattice.paint(missed, tissue.shape) & outline.pixels
+            coords = np.unique(np.vstack([coords, missed])[:, ::-1], axis=0)[:, ::-1]
+        _refuse_empty(
+            tissue,
+            f"No tissue lies inside the outlines in {Path(region).name}. Check that they were "
+            "drawn on this slide, in full-resolution pixels.",
+        )
+    if glass:
+        coords = coords[lattice.shows_something(small, glass, coords)]
     if not len(coords):
         raise UnusableSlide(
             "No tissue fills any part of a whole tile. Lower `tiles.size_px`, or remove the row."
         )
-    return Survey(picture, coarse, tissue, step, TileGrid(coords, size, tiles.size_px), notes)
+    n_under_pen = round(np.count_nonzero(under_pen) * (step / size) ** 2)
+    grid = replace(grid, coords=np.ascontiguousarray(coords), n_under_pen=n_under_pen)
+    return Survey(picture, coarse, tissue, step, grid, notes)
 
 
-def choose_tiles(
-    tissue: Mask, downsample: float, width: int, height: int, size: int, min_tissue: float
-) -> Int64[np.ndarray, "tile 2"]:
-    """Return the corners, row by row, of the whole tiles that are `min_tissue` tissue or more.
-
-    If the tissue is too small for that, it is measured against the tile that holds most of it.
-    """
-    # The summed-area table is bilinear within a pixel, so interpolating it gives exact areas.
-    table = cv2.integral(tissue.astype(np.uint8))
-    xs, ys = (np.arange(side // size + 1) * size / downsample for side in (width, height))
-
-    def shares(row: int) -> Float[np.ndarray, " column"]:
-        top, bottom = _interpolate(_interpolate(table, ys[row : row + 2]).T, xs).T
-        return np.diff(bottom - top) * (downsample / size) ** 2
-
-    rows = range(len(ys) - 1)
-    best = max(shares(row).max() for row in rows)
-    needed = max(min_tissue if best >= min_tissue else best / 2, 1e-6) - 1e-9
-    coords, n_tiles = [], 0
-    for row in rows:
-        columns = np.flatnonzero(shares(row) >= needed)
-        if (n_tiles := n_tiles + len(columns)) > MAX_TILES:
-            raise UnusableSlide(
-                f"The slide has more than the limit of {MAX_TILES:,} tiles. Check its `mpp`, "
-                "or raise `tiles.size_px` or `tiles.mpp`."
-            )
-        coords.append(np.stack([columns, np.full_like(columns, row)], axis=1))
-    return np.concatenate(coords).astype(np.int64) * size
+def _refuse_empty(tissue: Mask, reason: str) -> None:
+    if not tissue.any():
+        raise UnusableSlide(reason)
 
 
-def _interpolate(table: np.ndarray, positions: np.ndarray) -> np.ndarray:
-    """Return the rows of `table` at fractional `positions`."""
-    below = positions.astype(int).clip(max=len(table) - 2)
-    part = (positions - below).clip(max=1)[:, None]
-    return table[below] * (1 - part) + table[below + 1] * part
+class _Outline:
+    """The part of a slide that the user's `mask` file allows."""
+
+    def __init__(self, path: Path, lattice: Lattice, shape: tuple[int, ...]) -> None:
+        # Shapely is slow to import, and few slides have a mask.
+        from hemil.slide.outlines import rasterise, read_mask, tile_cover
+
+        try:
+            region, self.is_drawn = read_mask(Path(path), lattice.slide.bounds)
+        except HemilError as error:
+            raise UnusableSlide(str(error)) from error
+        self.pixels = rasterise(region, shape, lattice.step)
+        self._cover = partial(tile_cover, region, size=lattice.size)
+
+    def narrow(self, coords: Corners, least: float) -> Corners:
+        """The mask's pixels are too coarse to follow an outline exactly."""
+        cover = self._cover(coords)
+        return coords[cover >= min(least, cover.max(initial=1e-9))]
 
 
-def _find_mask(picture: Pixels, mpp: float, settings: MaskSettings) -> tuple[Mask, list[str]]:
+def _missed(lattice: Lattice, grid: TileGrid, tissue: Mask, least: float) -> Corners:
+    """Return the tiles that show `least` more tissue at full resolution than the mask has."""
+    seen = lattice.shares(tissue, grid.coords)
+    grid, seen = replace(grid, coords=grid.coords[seen < least]), seen[seen < least]
+    assert grid.glass
+    mpp, is_tissue = lattice.slide.mpp * grid.size / grid.size_px, np.zeros(len(seen), bool)
+    for rows, tiles in read_tiles(lattice.slide, grid):
+        shares = np.array([tissue_share(tile, mpp, grid.glass) for tile in tiles])
+        is_tissue[rows] = shares >= np.minimum(seen[rows] + least, 0.9)
+        is_tissue[rows] &= ~judge_tiles(tiles, mpp, grid.glass).is_useless
+    return grid.coords[is_tissue]
+
+
+def _find_mask(
+    picture: Pixels, mpp: float, settings: MaskSettings
+) -> tuple[Mask, Mask, tuple[int, ...] | None]:
+    """Return the tissue, the ink, and the glass's colour if tiles are to be checked against it."""
     if is_dark_field(picture):
         raise UnusableSlide(
             "The image is dark where glass is bright, as in fluorescence. Only brightfield H&E "
             "can be used: give this case's H&E scan, or remove the row."
         )
-    notes = []
     if settings.method == "otsu":
-        tissue = otsu(picture)
-    else:
-        tissue, ink = find_tissue(picture, mpp)
-        if ink.sum() > 0.1 * tissue.sum() > 0:
-            share = ink.sum() / (ink.sum() + tissue.sum())
-            notes.append(f"Pen or other marks were left out: {share:.0%} of what is on the glass.")
-    if not tissue.any():
-        raise UnusableSlide(
-            "No tissue was found: nothing on the glass has the colours of H&E. Look at the slide; "
-            "if it is blank, remove the row, and if it has another stain, try "
-            "`mask: {method: otsu}`."
-        )
-    return tissue, notes
+        return otsu(picture), np.zeros(picture.shape[:2], bool), None
+    picture, glass = find_glass(picture, tinted=settings.version > 1)
+    tissue, ink = find_on_glass(picture, glass, mpp, settings.version)
+    return tissue, ink, tuple(glass.tolist()) if settings.version > 1 else None
 
 
 def _power_of_two(at_least: float) -> int:

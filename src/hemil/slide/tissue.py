@@ -1,18 +1,20 @@
 """Finding tissue in a small picture of a whole slide."""
 
+from typing import NamedTuple
+
 import cv2
 import numpy as np
 
-from hemil.slide.colours import Colours, glass_colour
+from hemil.slide.colours import MIN_CHROMA, STRONG_CHROMA, Colours, has_stain_hue
+from hemil.slide.dry_ink import find_dry_ink
+from hemil.slide.glass import find_glass
 from hemil.slide.ink import find_ink
 from hemil.slide.levels import Pixels
+from hemil.slide.pigment import find_pigment
 from hemil.slide.shapes import Mask, Pieces, closed, grown
 
-MIN_CHROMA = 0.02
-"""About four grey levels between channels: above what JPEG leaves on glass."""
 MIN_DARKNESS = 0.015
 """About four grey levels below the glass."""
-STRONG_CHROMA = 0.12
 GAP_UM = 70
 """Narrower gaps count as tissue: fat cells, capillaries and small lumina."""
 FAT_UM = 400
@@ -35,14 +37,24 @@ def otsu(picture: Pixels) -> Mask:
     return cv2.threshold(grey, 0, 1, cv2.THRESH_BINARY_INV | cv2.THRESH_OTSU)[1] > 0
 
 
-def find_tissue(picture: Pixels, mpp: float) -> tuple[Mask, Mask]:
-    """Return the tissue in a picture of `mpp` microns a pixel, and the ink that was left out."""
-    glass = glass_colour(picture)
+class Found(NamedTuple):
+    tissue: Mask
+    ink: Mask
+    """The marks that were left out."""
+
+
+def find_tissue(picture: Pixels, mpp: float, version: int = 2) -> Found:
+    """Return what lies on the glass in a picture of `mpp` microns a pixel."""
+    return find_on_glass(*find_glass(picture, tinted=version > 1), mpp, version)
+
+
+def find_on_glass(picture: Pixels, glass: np.ndarray, mpp: float, version: int) -> Found:
+    """Like `find_tissue`, where the glass is known to have the colour `glass` all over."""
     sharp, blurred = Colours.of(picture, glass), Colours.of(cv2.blur(picture, (3, 3)), glass)
-    ink = _ink(picture, glass, mpp)
-    has_hue = _has_stain_hue(blurred)
+    ink, pigment = _marks(picture, sharp, glass, mpp, version)
+    has_hue = has_stain_hue(blurred)
     # Noise does not survive a blur, and the blur's halo is not in the sharp picture.
-    stained = has_hue & _has_stain_hue(sharp) & ~ink
+    stained = has_hue & has_stain_hue(sharp) & ~ink
     chroma = np.minimum(sharp.chroma, blurred.chroma)
     strong = chroma > STRONG_CHROMA
 
@@ -59,17 +71,10 @@ def find_tissue(picture: Pixels, mpp: float) -> tuple[Mask, Mask]:
     tissue |= closed(membranes, gap) & closed(tissue, FAT_UM / mpp)
     tissue |= _holes_in_fat(tissue, strong, mpp)
     thin_ink = ~has_hue & (blurred.chroma > STRONG_CHROMA)
-    return tissue & ~ink & ~thin_ink, ink
-
-
-def _has_stain_hue(colours: Colours) -> Mask:
-    """Mark the hues between red and blue, however faint."""
-    darkness, chroma, hue = colours.darkness, colours.chroma, colours.hue
-    # Shadows, dust, glue and coverslip edges are tinted, but much greyer than stain.
-    coloured = chroma > np.minimum(0.3 * darkness, 0.04 + 0.08 * darkness).clip(min=MIN_CHROMA / 3)
-    # Haematoxylin alone is as blue as ink, but duller.
-    dull = (darkness < 0.4) | (chroma < 0.95 * darkness)
-    return coloured & (hue > -70) & ((hue < 48) | ((hue < 68) & dull))
+    tissue &= ~thin_ink
+    if pigment.any():
+        tissue |= closed(pigment & (blurred.darkness > 0.1), gap)
+    return Found(tissue & ~ink, ink)
 
 
 def _without_debris(mask: Mask, colours: Colours, mpp: float) -> Mask:
@@ -79,7 +84,7 @@ def _without_debris(mask: Mask, colours: Colours, mpp: float) -> Mask:
     # A piece too large to be dust may be dully stained.
     purity = np.where(pieces.area * mpp**2 > 1000**2, 0.15, 0.25)
     coloured = (chroma > purity * pieces.total(colours.darkness)) & (pieces.area >= 4)
-    plain_stain = coloured * pieces.total((colours.chroma - 2 * MIN_CHROMA).clip(min=0)) * mpp**2
+    plain_stain = coloured * pieces.total(colours.chroma, above=2 * MIN_CHROMA) * mpp**2
     # On a slide with nothing larger, a speck is the specimen.
     large = plain_stain >= np.clip(plain_stain.max() / 2, MIN_SPECK, MIN_PIECE)
     near = pieces.count(mask & grown(pieces.select(large), FAT_UM / mpp)) > 0
@@ -95,10 +100,25 @@ def _holes_in_fat(tissue: Mask, strong: Mask, mpp: float) -> Mask:
     return holes.select(small & holes.enclosed & (holes.count(dense & ~tissue) < holes.area / 2))
 
 
-def _ink(picture: Pixels, glass: np.ndarray, mpp: float) -> Mask:
+def _marks(
+    picture: Pixels, colours: Colours, glass: np.ndarray, mpp: float, version: int
+) -> tuple[Mask, Mask]:
+    """Return the pen, and the blood and pigment that have its colours."""
     height, width = picture.shape[:2]
-    factor = max(1, min(round(INK_MPP / mpp), height, width))
-    small = cv2.resize(picture, None, fx=1 / factor, fy=1 / factor, interpolation=cv2.INTER_AREA)
-    colours = Colours.of(small, glass)
-    ink = find_ink(colours, _has_stain_hue(colours), mpp * factor).view(np.uint8)
-    return cv2.resize(ink, (width, height), interpolation=cv2.INTER_NEAREST_EXACT) > 0
+    if (factor := max(1, min(round(INK_MPP / mpp), height, width))) > 1:
+        shrink, mpp = 1 / factor, mpp * factor
+        small = cv2.resize(picture, None, fx=shrink, fy=shrink, interpolation=cv2.INTER_AREA)
+        colours = Colours.of(small, glass)
+    stained = has_stain_hue(colours)
+    ink = find_ink(colours, stained, mpp)
+    pigment = np.zeros_like(ink)
+    if version > 1:
+        dry, streaky = find_dry_ink(colours, ink, picture, mpp)
+        pigment = find_pigment(ink | dry, colours, stained, picture, mpp) & ~streaky
+        ink = (ink | dry | streaky) & ~pigment
+
+    def enlarged(mask: Mask) -> Mask:
+        nearest = cv2.INTER_NEAREST_EXACT
+        return cv2.resize(mask.view(np.uint8), (width, height), interpolation=nearest).view(bool)
+
+    return enlarged(ink), enlarged(pigment)

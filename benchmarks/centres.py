@@ -1,0 +1,249 @@
+"""What SimSiam adds to its starting network when a model moves to another centre.
+
+    python benchmarks/centres.py WORK PCAM/train.zip PCAM/valid.zip
+
+The patches fall into two groups by colour, which stand for centres and are model-labelled. The
+encoder, a ridge probe of tiles and the default aggregator learn from the training patches of one
+centre or of both, and are scored on each centre's held-out patches. To choose a design, leave the
+second archive out: the other centre's training patches are then scored. WORK keeps what is done.
+"""
+
+import argparse
+import json
+import multiprocessing
+import os
+import tempfile
+from concurrent.futures import ProcessPoolExecutor, as_completed
+from itertools import product
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+from centres_data import CENTRES, draw_bags, find_centres, read_patches, write_slides
+from sklearn.linear_model import RidgeCV
+from sklearn.metrics import roc_auc_score
+from sklearn.pipeline import make_pipeline
+from sklearn.preprocessing import StandardScaler
+
+from hemil import hardware, mil
+from hemil.config import AggregatorSettings, EncoderSettings, MaskSettings, TileSettings
+from hemil.device import usable_cores
+from hemil.encode import fetch_encoder, load_encoder
+from hemil.encode.simsiam import PoolSlide, pretrain
+from hemil.evaluate import paired_auc
+from hemil.mil.folds import deal
+from hemil.slide import COLOUR_RULE
+from hemil.store import atomic, write_bag
+
+PAPER = {"kind": "simsiam", "variant": "paper", "epochs": 5, "group_size": 256}
+ENCODERS = {
+    "dino-small": {"kind": "dino-small"},
+    "simsiam": {"kind": "simsiam"},
+    "simsiam-grey": {"kind": "simsiam", "stains": []},
+    "imagenet": {"kind": "imagenet"},
+    "paper": PAPER,
+    "paper-grey": PAPER | {"stains": []},
+    "tuned-imagenet": {"kind": "simsiam", "init": "imagenet", "layers": [3]},
+}
+# Pairs of the centre that is learnt from and the one that is scored.
+COLUMNS = {
+    "Purple to pink": [("purple", "pink")],
+    "Pink to purple": [("pink", "purple")],
+    "Across centres": [("purple", "pink"), ("pink", "purple")],
+    "Own centre": [("purple", "purple"), ("pink", "pink")],
+    "Both centres": [("both", "both")],
+}
+CLASSES = ["normal", "tumor"]
+N_TRAIN_BAGS, N_TEST_BAGS, N_FOLDS = 210, 500, 5
+
+
+class Case(NamedTuple):
+    work: Path
+    encoder: EncoderSettings
+    source: str
+    seed: int
+
+    def file(self, kind: str) -> Path:
+        if kind == "features" and self.encoder.kind != "simsiam":
+            return self.work / kind / f"{self.encoder.name}.npy"
+        suffix = "npy" if kind == "features" else "npz"
+        return self.work / kind / f"{self.encoder.name}-{self.source}-{self.seed}.{suffix}"
+
+    @property
+    def start(self) -> Path:
+        return self.work / "starts" / self.encoder.source
+
+
+class Patches(NamedTuple):
+    is_tumour: np.ndarray
+    is_training: np.ndarray
+    centres: np.ndarray
+
+    def of(self, centre: str) -> np.ndarray:
+        return (self.centres == centre) | (centre == "both")
+
+
+def embed(case: Case, slides: list[PoolSlide]) -> None:
+    """Write the features of all patches, after pretraining on `slides` if the encoder asks it."""
+    with tempfile.TemporaryDirectory(dir=case.work) as name:
+        folder, scratch = case.start, Path(name)
+        if case.encoder.kind == "simsiam":
+            folder = scratch / "encoder"
+            options = {"seed": case.seed, "scratch": scratch, "threads": 1}
+            pretrain(case.encoder, case.start, folder, slides, **options)
+        pixels = np.load(case.work / "pixels.npy", mmap_mode="r")
+        with atomic(case.file("features")) as partial, partial.open("wb") as file:
+            np.save(file, load_encoder(folder, threads=1).embed(pixels))
+
+
+def train_model(bags: list, folder: Path, seed: int) -> mil.Model:
+    """Return the default aggregator's ensemble of folds."""
+    settings, slides = AggregatorSettings.model_validate("gat"), []
+    for number, (bag, has_lesion) in enumerate(bags):
+        name, path = str(number), folder / f"{number}.zarr"
+        write_bag(path, bag)
+        slides.append(mil.TrainingSlide(name, name, CLASSES[has_lesion], None, path))
+    parts = deal([s.patient_id for s in slides], [s.label for s in slides], N_FOLDS, seed)
+    folds = [folder / f"fold-{fold}" for fold in range(N_FOLDS)]
+    for fold, out in enumerate(folds):
+        train = [slide for slide, part in zip(slides, parts, strict=True) if part != fold]
+        val = [slide for slide in slides if slide not in train]
+        options = {"seed": N_FOLDS * seed + fold, "out": out, "checkpoint": folder / "checkpoint"}
+        mil.train_fold(settings, train, val, CLASSES, **options)
+    mil.save_model(
+        folds,
+        folder / "model",
+        settings=settings,
+        classes=CLASSES,
+        positive=CLASSES[1],
+        encoder_name="patches",
+        encoder=None,
+        tiles=TileSettings(),
+        mask=MaskSettings(),
+        colour_rule=COLOUR_RULE,
+    )
+    return mil.load_model(folder / "model")
+
+
+def score(case: Case, patches: Patches) -> None:
+    """Write the truth and the scores of each scored centre's tiles and slides."""
+    os.environ.update(hardware.showing_only([]))
+    features, is_tumour = np.load(case.file("features")), patches.is_tumour
+    learnt = patches.of(case.source) & patches.is_training
+    scorable = ~learnt if patches.is_training.all() else ~patches.is_training
+    probe = make_pipeline(StandardScaler(), RidgeCV(np.logspace(1, 5, 9)))
+    probe.fit(features[learnt], is_tumour[learnt].astype(np.float32))
+    with tempfile.TemporaryDirectory(dir=case.work) as name:
+        bags = list(draw_bags(features[learnt], is_tumour[learnt], N_TRAIN_BAGS, case.seed))
+        model = train_model(bags, Path(name), case.seed)
+    found = {}
+    for target in ["both"] if case.source == "both" else CENTRES:
+        if (scored := patches.of(target) & scorable).any():
+            bags = draw_bags(features[scored], is_tumour[scored], N_TEST_BAGS, case.seed)
+            found[f"Tile {target}"] = np.c_[is_tumour[scored], probe.predict(features[scored])]
+            found[f"Slide {target}"] = np.array(
+                [(truth, model.predict(bag).probabilities[1]) for bag, truth in bags]
+            )
+    with atomic(case.file("scores")) as partial, partial.open("wb") as file:
+        np.savez(file, **found)
+
+
+def cell(cases: list[Case], level: str, pairs: list[tuple[str, str]]) -> str:
+    """Give the mean AUC, and for a pretrained encoder its paired gain over its start."""
+    aucs, gains = [], []
+    for case, (source, target) in product(cases, pairs):
+        key = f"{level} {target}"
+        if case.source != source or key not in (found := np.load(case.file("scores"))):
+            continue
+        truth, scores = found[key].T
+        aucs.append(roc_auc_score(truth, scores))
+        start = case._replace(encoder=EncoderSettings.model_validate(case.encoder.source))
+        if case.encoder.kind == "simsiam" and start.file("scores").exists():
+            gain = paired_auc(truth, scores, np.load(start.file("scores"))[key][:, 1])
+            gains.append((gain.difference, gain.low, gain.high))
+    # Seeds reuse the same tissue, so their intervals are averaged and not narrowed.
+    gained = "; {:+.3f} [{:+.3f}, {:+.3f}]".format(*np.mean(gains, axis=0)) if gains else ""
+    return f"{np.mean(aucs):.3f}{gained}" if aucs else ""
+
+
+def show(cases: list[Case]) -> None:
+    for level in ("Tile", "Slide"):
+        print(f"\n{level} AUC; then the gain over the starting network, with a 95% interval.\n")
+        print(f"| Encoder | {' | '.join(COLUMNS)} |\n|---|{'---|' * len(COLUMNS)}")
+        for name in dict.fromkeys(case.encoder.name for case in cases):
+            own = [case for case in cases if case.encoder.name == name]
+            print(f"| {name} | {' | '.join(cell(own, level, p) for p in COLUMNS.values())} |")
+
+
+def prepare(work: Path, archives: list[Path]) -> tuple[Patches, dict[str, list[PoolSlide]]]:
+    """Return the patches, and the training slides of each source."""
+    parts = [read_patches(archive) for archive in archives]
+    pixels, is_tumour = map(np.concatenate, zip(*parts, strict=True))
+    is_training = np.arange(len(pixels)) < len(parts[0][0])
+    patches = Patches(is_tumour, is_training, find_centres(pixels, is_training))
+    slides = {}
+    for centre in CENTRES:
+        own = patches.of(centre)
+        # Shuffled, since an archive lists its classes one after the other.
+        rows = np.random.default_rng(0).permutation(np.flatnonzero(own & is_training))
+        slides[centre] = write_slides(work / "slides" / centre, pixels[rows])
+        for name, part in (("training", own & is_training), ("held-out", own & ~is_training)):
+            print(f"{centre}: {part.sum()} {name} patches, {is_tumour[part].sum()} of tumour")
+    np.save(work / "pixels.npy", pixels)
+    return patches, slides | {"both": [slide for own in slides.values() for slide in own]}
+
+
+def run(cases: list[Case], patches: Patches, slides: dict, n_encoding: int, n_scoring: int) -> None:
+    """Score each case on a CPU as soon as its features are there."""
+    waiting: dict[Path, list[Case]] = {}
+    for case in cases:
+        if not case.start.exists():
+            fetch_encoder(case.encoder, case.start)
+        if not case.file("scores").exists():
+            waiting.setdefault(case.file("features"), []).append(case)
+    os.environ["OMP_NUM_THREADS"] = "1"
+    context = multiprocessing.get_context("spawn")
+    with (
+        ProcessPoolExecutor(n_encoding, context) as encoding,
+        ProcessPoolExecutor(n_scoring, context) as scoring,
+    ):
+        ready = [case for path, own in waiting.items() if path.exists() for case in own]
+        embedded = {
+            encoding.submit(embed, own[0], slides[own[0].source]): own
+            for path, own in waiting.items()
+            if not path.exists()
+        }
+        scored = [scoring.submit(score, case, patches) for case in ready]
+        for future in as_completed(embedded):
+            future.result()
+            scored += [scoring.submit(score, case, patches) for case in embedded[future]]
+        for future in scored:
+            future.result()
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(
+        description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
+    )
+    parser.add_argument("work", type=Path)
+    parser.add_argument("training", type=Path, help="a zip of normal/ and tumor/ patches")
+    parser.add_argument("held_out", type=Path, nargs="?", help="the same, from other slides")
+    parser.add_argument("--encoders", nargs="+", default=ENCODERS, help="names, or entries in JSON")
+    parser.add_argument("--sources", nargs="+", choices=[*CENTRES, "both"])
+    parser.add_argument("--seeds", type=int, nargs="+", default=[0, 1, 2])
+    parser.add_argument("--jobs", type=int, default=1, help="encoders that train side by side")
+    args = parser.parse_args()
+    archives = [args.training, *filter(None, [args.held_out])]
+    work = args.work / ("held-out" if args.held_out else "choosing")
+    entries = [ENCODERS[e] | {"name": e} if e in ENCODERS else json.loads(e) for e in args.encoders]
+    sources = args.sources or [*CENTRES, *["both"] * bool(args.held_out)]
+    cases = [
+        Case(work, EncoderSettings.model_validate(entry), source, seed)
+        for entry, source, seed in product(entries, sources, args.seeds)
+    ]
+    run(cases, *prepare(work, archives), args.jobs, max(1, usable_cores() - args.jobs // 2))
+    show(cases)
+
+
+if __name__ == "__main__":
+    main()
