@@ -8,11 +8,12 @@ from made_up_study import make_study, rows_of
 from hemil.cohort import load_study
 from hemil.evaluate import evaluate_study
 from hemil.report.findings import Findings
+from hemil.report.gallery import gallery
 from hemil.report.worries import find_worries
 from hemil.slide import read_record
 from hemil.slide.records import write_record
 from hemil.slide.stains import StainFit, fit_stains, write_stains
-from hemil.store import read_table, remove, write_json
+from hemil.store import read_table, remove, write_json, write_table
 
 
 def worries_of(made):
@@ -161,6 +162,22 @@ def test_stain_fallbacks_and_notes_from_tiling_name_their_slides(tmp_path):
 
     assert worries["1 slide with a note from tiling"].slides == {"s004": "Much pen."}
     assert worries["The stain fit failed on 1 slide"].slides == {"s005": glass.fallback}
+
+
+def test_the_most_blurred_and_inked_slides_are_pointed_out(tmp_path):
+    made = make_study(tmp_path, rows_of(10, n_test=0), slides=True)
+    path = made.results.root / "slides.tsv"
+    flaws = {"s002": (0.12, 0), "s003": (0.05, 0.09), "s007": (0.3, 0.6)}
+    rows = [
+        row | dict(zip(("blurred", "inked"), flaws.get(row["slide_id"], ("", "")), strict=True))
+        for row in read_table(path)
+    ]
+    write_table(path, list(rows[0]), rows)
+
+    worry = worries_of(made)["2 slides with many blurred or inked tiles"]
+
+    assert [*worry.slides.items()] == [("s007", "30% blurred, 60% inked"), ("s002", "12% blurred")]
+    assert [each.slide_id for each in gallery(Findings(*made))[:2]] == ["s007", "s002"]
 
 
 def test_heatmaps_that_miss_the_outlines_are_a_worry(tmp_path):

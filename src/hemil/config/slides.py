@@ -29,6 +29,11 @@ class MaskSettings(Settings):
     """The rules that choose tiles. Version 1 takes tinted glass for tissue and blood for pen, and
     keeps tiles of bare glass: use it only to keep the bags and models that it made."""
 
+    @property
+    def checks_tiles(self) -> bool:
+        """Whether tiles of bare glass or ink are left out."""
+        return self.method == "tissue" and self.version > 1
+
     @classmethod
     def from_stored(cls, fields: dict[str, Any]) -> Self:
         """Read the settings that a model was saved with: they name no version if it is 1."""

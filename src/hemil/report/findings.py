@@ -12,6 +12,8 @@ from hemil.report.verdicts import ModelName, Verdict, model_names, read_verdicts
 from hemil.slide import SlideRecord, read_record
 from hemil.store import Results, Row, read_bag, read_json, read_table
 
+FLAWED = 0.1
+"""Share of blurred or of inked tiles from which a slide is pointed out."""
 SPLITS = ("test", "val", "val-sites")
 
 
@@ -96,6 +98,17 @@ class Findings:
             if row["note"] and (row["encoder"], row["aggregator"]) == self.lead
         }
         """What the lead model's metrics leave out, by scope and level."""
+
+    @cached_property
+    def flawed(self) -> dict[str, str]:
+        """The slides in use that have many blurred or inked tiles, the worst first."""
+        found = []
+        for row in self.table("slides.tsv"):
+            shares = {flaw: float(row.get(flaw) or 0) for flaw in ("blurred", "inked")}
+            said = [f"{share:.0%} {flaw}" for flaw, share in shares.items() if share >= FLAWED]
+            if said and row["slide_id"] not in self.excluded:
+                found.append((-max(shares.values()), row["slide_id"], ", ".join(said)))
+        return {slide_id: said for _, slide_id, said in sorted(found)}
 
     def table(self, name: str) -> list[Row]:
         path = self.results.root / name

@@ -28,7 +28,7 @@ class Thumbnail:
 
 
 def gallery(findings: Findings) -> list[Thumbnail]:
-    """Return as many masks as fit: excluded slides, noted ones, then by how odd their size is."""
+    """Return as many masks as fit: excluded slides, flawed, noted, then by how odd in size."""
     results, fallbacks = findings.results, findings.stain_fallbacks
     records = {
         slide_id: record
@@ -39,10 +39,13 @@ def gallery(findings: Findings) -> list[Thumbnail]:
         np.median([record.n_tiles for record in records.values() if record.n_tiles] or 1)
     )
 
-    def oddness(slide_id: str) -> tuple[bool, bool, float]:
+    flaw_ranks = {slide_id: rank for rank, slide_id in enumerate(reversed(findings.flawed), 1)}
+
+    def oddness(slide_id: str) -> tuple[bool, int, bool, float]:
         record = records[slide_id]
         size = abs(np.log(max(record.n_tiles, 1) / median))
-        return slide_id in findings.excluded, bool(record.notes) or slide_id in fallbacks, size
+        is_noted = bool(record.notes) or slide_id in fallbacks
+        return slide_id in findings.excluded, flaw_ranks.get(slide_id, 0), is_noted, size
 
     thumbnails, n_bytes = [], 0
     for slide_id in sorted(records, key=oddness, reverse=True)[:MOST_SLIDES]:
@@ -51,6 +54,8 @@ def gallery(findings: Findings) -> list[Thumbnail]:
         if (n_bytes := n_bytes + len(picture)) > MOST_BYTES:
             break
         remarks = [*record.notes, *(["Stain fit failed"] if slide_id in fallbacks else [])]
+        if slide_id in findings.flawed:
+            remarks.insert(0, findings.flawed[slide_id])
         if slide_id in findings.excluded:
             remarks.insert(0, "Excluded")
         elif not 1 / ODD_RATIO < record.n_tiles / median < ODD_RATIO:

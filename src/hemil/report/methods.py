@@ -107,9 +107,11 @@ def _tiles(findings: Findings) -> str:
     tiles, mask = findings.config.tiles, findings.config.mask
     found = "Otsu's threshold" if mask.method == "otsu" else "colour, leaving out pen and glass"
     narrowed = ", within the sheet's regions" if any(s.mask for s in findings.used) else ""
+    checked = " Tiles that showed bare glass or mostly ink at full resolution were left out."
     return (
         f"Tissue was found by {found}{narrowed}, and cut into tiles of {tiles.size_px} pixels at "
         f"{tiles.mpp:g} µm a pixel, each at least {mask.min_tissue:.0%} tissue."
+        + checked * mask.checks_tiles
     )
 
 

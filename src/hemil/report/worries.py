@@ -57,6 +57,7 @@ def find_worries(findings: Findings) -> list[Worry]:
         _exclusions,
         _no_coordinates,
         _flags,
+        _flawed_slides,
         _stain_fallbacks,
         _slide_notes,
     )
@@ -254,6 +255,18 @@ def _flags(findings: Findings) -> Iterator[Worry]:
             "slides, or the folds' models disagree on it. They still count in the figures.",
             slides=flagged,
             source="predictions.tsv",
+        )
+
+
+def _flawed_slides(findings: Findings) -> Iterator[Worry]:
+    if flawed := findings.flawed:
+        worst = listed([f"{slide_id} ({said})" for slide_id, said in flawed.items()], 3)
+        yield Worry(
+            f"{counted(len(flawed), 'slide')} with many blurred or inked tiles",
+            f"The worst: {worst}. Blurred tiles are used, and tissue under ink is lost. Clean "
+            "these slides or scan them again, above all if they are of one class.",
+            slides=flawed,
+            source="slides.tsv",
         )
 
 

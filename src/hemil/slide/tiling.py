@@ -185,7 +185,7 @@ def _find_mask(
         return otsu(picture), np.zeros(picture.shape[:2], bool), None
     picture, glass = find_glass(picture, tinted=settings.version > 1)
     tissue, ink = find_on_glass(picture, glass, mpp, settings.version)
-    return tissue, ink, tuple(glass.tolist()) if settings.version > 1 else None
+    return tissue, ink, tuple(glass.tolist()) if settings.checks_tiles else None
 
 
 def _power_of_two(at_least: float) -> int:
