@@ -25,5 +25,6 @@ def test_a_stored_model_predicts_and_calls_as_it_did(name):
     np.testing.assert_allclose(now[1].evidence, then["evidence"], atol=1e-4)
     np.testing.assert_allclose(now[1].attention, then["attention"], atol=1e-4)
     assert [p.predicted for p in now] == then["predicted"]
+    assert model.mask.version == 1
     # These versions called by the balanced rule, which is no longer the default.
     assert then["predicted"] != [model.classes[p.probabilities.argmax()] for p in now]

@@ -166,6 +166,18 @@ def test_tissue_with_haematoxylin_alone_is_not_taken_for_blue_pen():
     assert find_tissue(samples.on_glass(nuclei, 50), 16)[0][50:150, 50:150].all()
 
 
+@pytest.mark.parametrize(
+    ("name", "n_pixels"),
+    [("histolab_diagnostic-slide-thumb-rgb.png", 81_556), ("histoqc_pen_green.png", 225_082)],
+)
+def test_the_first_rules_still_give_the_masks_that_they_were_released_with(
+    overview, name, n_pixels
+):
+    assert find_tissue(overview(name), 32, version=1).tissue.sum() == pytest.approx(
+        n_pixels, abs=20
+    )
+
+
 def test_plain_otsu_maximises_the_variance_between_classes():
     picture = samples.on_glass(samples.tissue(60, 60), 20)
     grey = cv2.cvtColor(picture, cv2.COLOR_RGB2GRAY)
