@@ -1,6 +1,7 @@
 import gzip
 import json
 import math
+import re
 import zipfile
 
 import pytest
@@ -47,10 +48,12 @@ def test_only_what_is_lesion_counts(area, write, other, expected):
     assert area(write([("Region*", ring(0, 0, 99, 99)), TUMOUR, other])) == expected
 
 
-@pytest.mark.parametrize("name", ["Necrosis", "Other", "Tumor bed", "Tumor: Stroma", "DCIS", ""])
+@pytest.mark.parametrize(
+    "name", ["Necrosis", "Other", "Tumor bed", "Tumor: Stroma", "DCIS", "Tumor*", ""]
+)
 def test_an_ambiguous_class_is_refused_by_name_until_the_lesions_are_listed(save, area, name):
     text, name = geojson([TUMOUR, (name, ring(50, 50, 10, 10))]), name or "Unclassified"
-    with pytest.raises(HemilError, match=rf"'{name}' \(.*a.geojson\).*lesion_classes"):
+    with pytest.raises(HemilError, match=rf"'{re.escape(name)}' \(.*a.geojson\).*lesion_classes"):
         area(text)
     assert f"'{name}'" in annotation_problems([save(text)], [], [])[0]
 

@@ -47,7 +47,7 @@ def check_study(config: "Config") -> bool:
     from hemil.cohort.review import missing_inputs
     from hemil.cohort.summary import describe_study
     from hemil.cohort.words import counted
-    from hemil.jobs.cohort import open_study
+    from hemil.jobs.cohort import open_study, outline_problems
     from hemil.store import Results
 
     try:
@@ -70,10 +70,7 @@ def check_study(config: "Config") -> bool:
         )
     elif not problems:
         problems = find_obstacles(kept, study.classes, study.n_folds)
-    if outlines := [slide.annotation for slide in study.slides if slide.annotation]:
-        from hemil.slide import annotation_problems
-
-        problems += annotation_problems(outlines, config.evaluation.lesion_classes, study.classes)
+    problems += outline_problems(study, config)
 
     if usable:
         _section("Scanners and scales", _scanners(usable))

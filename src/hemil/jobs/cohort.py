@@ -28,6 +28,15 @@ def open_study(config: Config, results: Results, *, keep_cache: bool = True) -> 
     return load_study(config, results, partial(_look, results.state / "looks.json", keep_cache))
 
 
+def outline_problems(study: Study, config: Config) -> list[str]:
+    """Return what would keep the heatmaps from being scored against the `annotation` files."""
+    if not (paths := [slide.annotation for slide in study.slides if slide.annotation]):
+        return []
+    from hemil.slide import annotation_problems  # Loads Shapely.
+
+    return annotation_problems(paths, config.evaluation.lesion_classes, study.classes)
+
+
 def scanner_name(make: str, mpp: float) -> str:
     return f"{make or 'unknown scanner'} at {mpp:.2g} mpp"
 

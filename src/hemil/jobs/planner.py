@@ -12,7 +12,7 @@ from hemil.cohort.words import refuse
 from hemil.config import Config, EncoderSettings
 from hemil.config.encoders import local_source
 from hemil.errors import HemilError
-from hemil.jobs.cohort import open_study
+from hemil.jobs.cohort import open_study, outline_problems
 from hemil.jobs.earlier import warn_of_new_masks
 from hemil.jobs.listing import is_listed
 from hemil.jobs.model_planner import plan_model, plan_predictions, plan_summaries
@@ -57,6 +57,7 @@ def make_plan(
     protect_users_files(schedule, tables + ["paper/README.md"] * bool(plan.jobs and config.paper))
     warn_of_new_masks(plan)
     if plan.jobs:
+        refuse(outline_problems(study, config), "the outlines")
         plan.jobs[plan.start] = Job("start_run", "start")
     return plan
 

@@ -111,7 +111,8 @@ def _tiles(findings: Findings) -> str:
     return (
         f"Tissue was found by {found}{narrowed}, and cut into tiles of {tiles.size_px} pixels at "
         f"{tiles.mpp:g} µm a pixel, each at least {mask.min_tissue:.0%} tissue."
-        + checked * mask.checks_tiles
+        + checked
+        * mask.checks_tiles
     )
 
 

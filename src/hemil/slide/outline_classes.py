@@ -31,11 +31,11 @@ _PATTERNS = {
     r"([ _-]?(areas?|regions?|\d+))?(: (positive|negative|[123]\+))?",
     Role.HEALTHY: rf"(normal|negative|benign|healthy)( tissue)?|no[nt]?[ _-]?{_LESION}",
     Role.OTHER_TISSUE: r"(stroma|immune cells|lymphocytes|fat|adipose|muscle)(: .*)?",
+    Role.DOUBTFUL: rf"necrosis|positive|uncertain|suspicious|\**{_LESION}\*+",
     # QuPath leaves a class whose name ends in a star out of its measurements.
     Role.FRAME: r".*\*|tissue",
     Role.UNGROUPED: r"none",
     Role.UNNAMED: r"|unclassified|layer \d+|annotation group \d+",
-    Role.DOUBTFUL: r"necrosis|positive|uncertain|suspicious",
 }
 
 

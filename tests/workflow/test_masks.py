@@ -1,0 +1,44 @@
+"""What a run makes of flawed slides and unclear outlines."""
+
+from contextlib import chdir
+
+import cv2
+import pytest
+import tifffile
+from outline_samples import geojson, ring
+from study_factory import due, make_study
+
+from hemil.config import load_config
+from hemil.errors import HemilError
+from hemil.jobs import bags, listing, slides
+from hemil.jobs.demo import write_slide
+from hemil.jobs.planner import make_plan
+from hemil.store import read_bag, read_table
+
+
+def test_slides_tsv_gives_the_shares_of_blurred_and_inked_tiles(study):
+    def change(name, edit):
+        path = study / f"cohort/{name}.tiff"
+        write_slide(path, edit(tifffile.imread(path)))
+
+    change("demo-14", lambda pixels: cv2.GaussianBlur(pixels, (0, 0), 20))
+    change("demo-15", lambda p: cv2.line(p, (0, 0), p.shape[1::-1], (30, 150, 90), len(p) // 6))
+    with chdir(study):
+        plan = make_plan(load_config())
+        work = {"tile_slides": slides.tile_slides, "embed_slides": bags.embed_slides}
+        for rule, run in (work | {"list_slides": listing.list_slides}).items():
+            for receipt in plan.receipts(rule):
+                run(plan, plan.jobs[receipt], 1)
+        rows = {row["slide_id"]: row for row in read_table(plan.results.root / "slides.tsv")}
+        n_tiles = len(read_bag(plan.results.bag("simsiam", "demo-15")).features)
+
+    assert [name for name, row in rows.items() if float(row["blurred"]) >= 0.1] == ["demo-14"]
+    assert [name for name, row in rows.items() if float(row["inked"]) >= 0.1] == ["demo-15"]
+    assert int(rows["demo-15"]["tiles"]) == n_tiles
+
+
+def test_an_ambiguous_class_stops_a_run_before_it_starts(tmp_path):
+    outlines = geojson([("Tumor", ring(0, 0, 9, 9)), ("DCIS", ring(20, 0, 9, 9))])
+    (make_study(tmp_path) / "cohort/demo-15.geojson").write_text(outlines)
+    with pytest.raises(HemilError, match=r"'DCIS' \(.*demo-15.geojson\).*lesion_classes"):
+        due(tmp_path)
