@@ -11,6 +11,8 @@ from made_up_study import MARKUP, make_study, rows_of
 from sklearn.metrics import confusion_matrix, roc_auc_score
 
 from hemil.config.aggregators import KINDS, AggregatorSettings
+from hemil.config.recipes import IMAGENET_COLOURS
+from hemil.encode.spec import Spec, write_spec
 from hemil.report import gallery, tables, write_report
 from hemil.report.figures import curves
 from hemil.report.findings import Findings, Scope, decimals
@@ -186,6 +188,15 @@ def test_methods_follow_the_settings(tmp_path):
         "150 Bayesian",
     ):
         assert phrase in text
+
+
+def test_methods_say_how_much_of_a_tile_a_model_sees(tmp_path):
+    entry = {"name": "net", "kind": "timm", "model": "lab/model"}
+    findings = Findings(*make_study(tmp_path, rows_of(12, n_test=2), slides=True, encoders=[entry]))
+    spec = Spec(library="timm", source="", width=3, input_px=192, resize_px=256, **IMAGENET_COLOURS)
+    write_spec(findings.results.encoder("net"), spec, {})
+
+    assert "lab/model at 192 pixels, cut from the central 75% of a tile" in methods(findings)
 
 
 def test_methods_count_as_the_tables_do_and_claim_no_graph_that_was_not_there(tmp_path):

@@ -8,6 +8,7 @@ import pytest
 from encoder_factory import drawn_tiles
 from study_factory import TINY, write_config
 
+from hemil.cli import main
 from hemil.config import load_config
 from hemil.errors import HemilError
 from hemil.jobs.demo import write_slide
@@ -66,6 +67,14 @@ def test_a_test_patient_is_found_by_any_id_or_by_content(tmp_path, encoder, trai
         with pytest.raises(HemilError, match="trained on 1 of this study's test patients"):
             plan_with(tmp_path / "b", encoder, **row)
     plan_with(tmp_path / "b", encoder, path=copy, patient_id=patient, split="train")
+
+
+def test_check_names_the_leak_too(tmp_path, study, trained_on, capsys):
+    with pytest.raises(HemilError):
+        plan_with(tmp_path / "b", study / ORIGINAL, path=trained_on["path"])
+
+    assert main(["check", str(tmp_path / "b")]) == 1
+    assert "trained on 1 of this study's test patients (N5)" in capsys.readouterr().out
 
 
 def test_a_copy_is_whole_and_passes_its_record_on(tmp_path, encoder, trained_on):

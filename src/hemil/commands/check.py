@@ -48,6 +48,7 @@ def check_study(config: "Config") -> bool:
     from hemil.cohort.summary import describe_study
     from hemil.cohort.words import counted
     from hemil.jobs.cohort import open_study, outline_problems
+    from hemil.jobs.weights import source_problems
     from hemil.store import Results
 
     try:
@@ -70,7 +71,7 @@ def check_study(config: "Config") -> bool:
         )
     elif not problems:
         problems = find_obstacles(kept, study.classes, study.n_folds)
-    problems += outline_problems(study, config)
+    problems += source_problems(config, study) + outline_problems(study, config)
 
     if usable:
         _section("Scanners and scales", _scanners(usable))

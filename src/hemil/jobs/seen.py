@@ -18,15 +18,17 @@ N_EXAMPLES = 5
 Seen = dict[str, list[str]]
 
 
-def _contents(plan: Plan, slide: SlideRow) -> set[str]:
-    """Hashes of a slide's file and of its pixels. Neither depends on a name."""
-    return {plan.content(slide.slide_id), *slide.contents}
+def _contents(plan: Plan, slides: Sequence[SlideRow]) -> dict[str, set[str]]:
+    """Hash each slide's file and its pixels. Neither depends on a name."""
+    paths = {slide.path for slide in slides if slide.path}
+    prints = plan.inputs.of(paths, sampled=paths)
+    return {s.slide_id: {prints[s.path], *s.contents} if s.path else set() for s in slides}
 
 
 def seen_in(plan: Plan, slides: Sequence[SlideRow]) -> Seen:
     return {
         "patients": sorted({slide.patient_id for slide in slides}),
-        "contents": sorted({content for slide in slides for content in _contents(plan, slide)}),
+        "contents": sorted(set().union(*_contents(plan, slides).values())),
     }
 
 
@@ -67,13 +69,13 @@ def refuse_leak(plan: Plan, encoder: EncoderSettings, folder: Path) -> None:
     slide_ids = {*map(name_key, seen.get("slide_ids", []))}
     if "patients" not in seen:  # Slide ids often start with the patient's, as TCGA's do.
         patients = {i[: end.start()] for i in slide_ids for end in re.finditer(r"[\W_]|$", i)}
-    contents = set(seen.get("contents", []))
+    contents, ours = set(seen.get("contents", [])), _contents(plan, test)
     leaked = {
         slide.patient_id
         for slide in test
         if name_key(slide.patient_id) in patients
         or name_key(slide.slide_id) in slide_ids
-        or _contents(plan, slide) & contents
+        or ours[slide.slide_id] & contents
     }
     if leaked:
         examples = ", ".join(sorted(leaked)[:N_EXAMPLES]) + ", ..." * (len(leaked) > N_EXAMPLES)

@@ -3,7 +3,8 @@
 from collections.abc import Iterable
 from pathlib import Path
 
-from hemil.config import EncoderSettings
+from hemil.cohort import Study
+from hemil.config import Config, EncoderSettings
 from hemil.config.encoders import local_source, remote_source, source_key
 from hemil.encode.consent import module_file
 from hemil.encode.spec import read_spec
@@ -39,9 +40,7 @@ def _is_current(plan: Plan, encoder: EncoderSettings, stamp: Stamp) -> bool:
     return found == recorded
 
 
-def plan_weights(schedule: Schedule, encoder: EncoderSettings, source_print: str | None) -> str:
-    """Plan the download, on the submitting machine, and the build; return the product's name."""
-    plan, weights = schedule.plan, weights_of(encoder)
+def _check_source(plan: Plan, encoder: EncoderSettings) -> None:
     if encoder.is_own:
         module_file(encoder.kind)
     if encoder.kind == "saved" and (folder := local_source(encoder)):
@@ -52,6 +51,23 @@ def plan_weights(schedule: Schedule, encoder: EncoderSettings, source_print: str
             )
         read_spec(folder)
         refuse_leak(plan, encoder, folder)
+
+
+def source_problems(config: Config, study: Study) -> list[str]:
+    """Say why a run would refuse the user's own or saved encoders."""
+    plan, problems = Plan("", config, study), []
+    for encoder in config.encoders:
+        try:
+            _check_source(plan, encoder)
+        except HemilError as error:
+            problems.append(str(error))
+    return problems
+
+
+def plan_weights(schedule: Schedule, encoder: EncoderSettings, source_print: str | None) -> str:
+    """Plan the download, on the submitting machine, and the build; return the product's name."""
+    plan, weights = schedule.plan, weights_of(encoder)
+    _check_source(plan, encoder)
     seed = plan.config.evaluation.seed if encoder.kind == "simsiam" else None
     inputs = (source_key(encoder), source_print, seed)
     if schedule.is_due(weights, *inputs, keep=lambda stamp: _is_current(plan, encoder, stamp)):

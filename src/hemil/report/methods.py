@@ -128,8 +128,11 @@ def _network(encoder: EncoderSettings, saved: dict[str, Any], tile_px: int) -> s
             f"{spec.side_px(tile_px)} pixels, pooled ({spec.pooling}) at blocks "
             f"{listed(map(str, spec.blocks))}"
         )
-    folder = local_source(encoder)
-    return f"the pretrained model {encoder.recipe or (folder.name if folder else encoder.source)}"
+    folder, spec = local_source(encoder), Spec.model_validate(saved)
+    name = encoder.recipe or (folder.name if folder else encoder.source)
+    share = (spec.input_px or 1) / (spec.resize_px or 1)
+    crop = f", cut from the central {share:.0%} of a tile's side" * (share < 1)
+    return f"the pretrained model {name} at {spec.side_px(tile_px)} pixels{crop}"
 
 
 def _encoder(findings: Findings, encoder: EncoderSettings) -> str:
