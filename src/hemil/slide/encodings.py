@@ -3,7 +3,9 @@
 import math
 import struct
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
+from functools import lru_cache
+from itertools import pairwise
 from typing import NamedTuple
 
 import cv2
@@ -58,36 +60,21 @@ class Jpeg(Encoded):
     ) -> None:
         if not stream.startswith(START_OF_JPEG):
             raise ValueError("not a JPEG stream")
-        stream = tables[2:-2] + stream[2:]
-        hints, self._parts, frame = {}, [], b""
-        for marker, segment in _jpeg_segments(stream):
-            # libjpeg would let these overrule the colour space that we give it.
-            if marker in (_JFIF_MARKER, _ADOBE_MARKER):
-                hints[segment[4:8]] = segment
-            else:
-                self._parts.append(segment)
-                frame = segment if marker in _FRAME_MARKERS else frame
-        _, kind, _, bits, self._height, self._width = struct.unpack_from(">BBHBHH", frame)
+        scan = _segment_starts(stream)[-1]
+        header = self._header = _jpeg_header(tables, stream[:scan], by_aperio)
         # Writers may round a strip up to whole blocks.
-        _check_size((self._width, self._height), (most[0] + 15, most[1] + 15))
-        self._is_lossy = kind != _LOSSLESS_MARKER
-        self._is_usual = bits == 8 and self._is_lossy
-        names, self.is_subsampled = frame[10::3], len(set(frame[11::3])) > 1
-        if names.upper() == b"RGB" or hints.get(b"Adob", b"")[15:16] == b"\x00":
-            self.claim = Claim(False, firm=True)
-        elif hints.keys() & {b"JFIF", b"Adob"} or self.is_subsampled:
-            self.claim = Claim(True, firm=self._is_lossy)
-        else:  # Aperio numbers its RGB planes from 0. From other writers, numbers say nothing.
-            self.claim = Claim(False if by_aperio and names == b"\x00\x01\x02" else None)
+        _check_size(header.size, (most[0] + 15, most[1] + 15))
+        self.claim, self._scans = header.claim, stream[scan:]
 
     def decode(self, ycbcr: bool = False, shrink: int = 1) -> Samples:
-        transform = bytes([ycbcr and self._is_lossy])
-        stream = b"".join([START_OF_JPEG, _ADOBE, transform, *self._parts])
-        height, width = math.ceil(self._height / shrink), math.ceil(self._width / shrink)
-        if not self._is_usual:
+        segments, (width, height), bits, is_lossy, _ = self._header
+        transform = b"\1" if ycbcr and is_lossy else b"\0"
+        stream = b"".join([START_OF_JPEG, _ADOBE, transform, segments, self._scans])
+        height, width = math.ceil(height / shrink), math.ceil(width / shrink)
+        if bits != 8 or not is_lossy:
             samples = imagecodecs.jpeg_decode(stream)
             samples = cv2.resize(samples, (width, height), interpolation=cv2.INTER_AREA)
-            return from_ycbcr(samples) if ycbcr and not self._is_lossy else samples
+            return from_ycbcr(samples) if ycbcr and not is_lossy else samples
         # `strict` makes errors of the warnings with which libjpeg paints over damage.
         return simplejpeg.decode_jpeg(
             stream,
@@ -104,20 +91,51 @@ def jpeg_shrinks(stored: Size) -> tuple[int, ...]:
     return tuple(shrink for shrink in (1, 2, 4, 8) if math.gcd(*stored) % shrink == 0)
 
 
-def _jpeg_segments(stream: bytes) -> Iterator[tuple[int, bytes]]:
-    """Yield each marker and its segment. The last runs from the first scan to the end."""
-    start = 0
-    while stream[start] == 0xFF:
-        marker = stream[start + 1]
-        if marker == _SCAN_MARKER:
-            yield marker, stream[start:]
-            return
-        if marker == 0xFF:  # A fill byte.
-            start += 1
+class _JpegHeader(NamedTuple):
+    segments: bytes
+    """All but those with which libjpeg would overrule the colour space that we give it."""
+    size: Size
+    bits: int
+    is_lossy: bool
+    claim: Claim
+
+
+# The tiles of a level nearly always start alike.
+@lru_cache(maxsize=64)
+def _jpeg_header(tables: bytes, start: bytes, by_aperio: bool) -> _JpegHeader:
+    """Parse what comes before a stream's first scan."""
+    whole = b"".join([START_OF_JPEG, tables[2:-2], start[2:], bytes([0xFF, _SCAN_MARKER])])
+    hints, kept, frame = {}, [], b""
+    for first, end in pairwise(_segment_starts(whole)):
+        segment = whole[first:end]
+        if segment[1] in (_JFIF_MARKER, _ADOBE_MARKER):
+            hints[segment[4:8]] = segment
+        else:
+            kept.append(segment)
+            frame = segment if segment[1] in _FRAME_MARKERS else frame
+    _, kind, _, bits, height, width = struct.unpack_from(">BBHBHH", frame)
+    names, is_subsampled = frame[10:19:3], len(set(frame[11:19:3])) > 1
+    is_lossy = kind != _LOSSLESS_MARKER
+    if names.upper() == b"RGB" or hints.get(b"Adob", b"")[15:16] == b"\x00":
+        claim = Claim(False, firm=True)
+    elif hints.keys() & {b"JFIF", b"Adob"} or is_subsampled:
+        claim = Claim(True, firm=is_lossy)
+    else:  # Aperio numbers its RGB planes from 0. From other writers, numbers say nothing.
+        claim = Claim(False if by_aperio and names == b"\x00\x01\x02" else None)
+    return _JpegHeader(b"".join(kept), (width, height), bits, is_lossy, claim)
+
+
+def _segment_starts(stream: bytes) -> list[int]:
+    """Return where each segment of a JPEG stream starts, up to the first scan."""
+    starts, at = [], len(START_OF_JPEG)
+    while stream[at] == 0xFF:
+        if (marker := stream[at + 1]) == 0xFF:  # A fill byte.
+            at += 1
             continue
-        end = start + 2 + (stream[start + 2] << 8 | stream[start + 3])
-        yield marker, stream[start:end]
-        start = end
+        starts.append(at)
+        if marker == _SCAN_MARKER:
+            return starts
+        at += 2 + (stream[at + 2] << 8 | stream[at + 3])
     raise ValueError("the JPEG header is broken")
 
 

@@ -112,13 +112,16 @@ class StoredLevel(Level):
         return pixels
 
     def _decode(self, index: int, shrink: int) -> Pixels:
-        with self._blame(index):
+        try:
             tile = self._load(index)
             samples = tile.decode(self._holds_ycbcr(tile), shrink)
-            width, height = (math.ceil(side / shrink) for side in self._extent(index))
-            if samples.shape[0] < height or samples.shape[1] < width:
+            width, height = self._extent(index)
+            if samples.shape[0] * shrink < height or samples.shape[1] * shrink < width:
                 raise ValueError("it is smaller than the header says")
             return self._to_rgb(self._to_8_bits(samples))
+        except Exception:
+            with self._blame(index):  # Too slow to set up for every tile.
+                raise
 
     def _to_8_bits(self, samples: Samples) -> Samples:
         return samples if samples.dtype == np.uint8 else to_8_bits(samples, self._base._bits)

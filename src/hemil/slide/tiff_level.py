@@ -92,6 +92,7 @@ class TiffLevel(StoredLevel):
         super().__init__(path, (width, height), stored, self._counts.sum(axis=0))
 
         self._is_one_stream, self._by_aperio = _is_one_stream(page), page.parent.is_svs
+        self._is_inverted = page.photometric == PHOTOMETRIC.MINISWHITE
         # tifffile converts the JPEG that it is left with, unless each plane is a stream.
         is_converted = page.compression in _JPEG and len(self._counts) == 1
         self.header_says_ycbcr = (
@@ -145,7 +146,7 @@ class TiffLevel(StoredLevel):
         return (colours >> 8 if colours.max() > WHITE else colours).astype(np.uint8)
 
     def _to_rgb(self, samples: Samples) -> Pixels:
-        if self._page.photometric == PHOTOMETRIC.MINISWHITE:
+        if self._is_inverted:
             return WHITE - samples
         if samples.shape[-1] == 3:
             return samples
