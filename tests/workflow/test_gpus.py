@@ -1,7 +1,8 @@
 import os
 import time
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import ExitStack
+from contextlib import ExitStack, nullcontext
+from types import SimpleNamespace
 
 import pytest
 import yaml
@@ -9,8 +10,8 @@ from fake_machine import V100, fit_cards
 from study_factory import CHECKOUT, command, make_study, run
 
 from hemil.errors import HemilError
-from hemil.hardware import visible_gpus
-from hemil.jobs import gpus
+from hemil.hardware import find_cards, visible_gpus
+from hemil.jobs import gpus, runner
 from hemil.jobs.gpus import Claim, claim_for, claim_gpus, on_own_gpus
 from hemil.jobs.plan import Job
 from hemil.jobs.resources import run_minutes
@@ -63,6 +64,7 @@ def test_a_run_spreads_embedding_over_exactly_the_granted_gpus(tmp_path, monkeyp
     run(command(study, "embeddings", "--jobs", "8"))
     logs = "".join(log.read_text() for log in tmp_path.glob("logs/*/embed_slides/*/*.log"))
     assert [gpu for gpu in ("91", "92", "93") if f"GPUs ['{gpu}']" in logs] == ["91", "92"]
+    assert find_cards() or "has no GPU with a driver, so it uses the CPU" in logs
 
 
 def test_a_gpu_that_torch_cannot_use_stops_the_run_before_any_work(tmp_path, monkeypatch):
@@ -141,6 +143,15 @@ def test_a_job_uses_its_grant(tmp_path, monkeypatch, use, resources, limit, list
 def test_a_gpu_that_admits_one_process_is_not_shared(tmp_path, monkeypatch):
     fit_cards(monkeypatch, tmp_path, V100 | {"compute_mode": "Exclusive_Process"})
     assert claim_for("shared", {}, None) == Claim(["GPU-0"], 1, shared=False)
+
+
+def test_the_report_and_the_papers_figures_see_no_gpu(monkeypatch):
+    monkeypatch.setattr(os, "environ", os.environ | {"CUDA_VISIBLE_DEVICES": "3,5"})
+    monkeypatch.setattr(runner, "log_to", nullcontext)
+    monkeypatch.setattr(runner, "load_plan", str)
+    script, seen = SimpleNamespace(log=[""], params=SimpleNamespace(results="")), []
+    runner.run_summary(script, lambda _: seen.append(visible_gpus()))
+    assert seen == [[]]
 
 
 def test_the_cluster_profile_keeps_going_and_retries_within_twelve_hours():

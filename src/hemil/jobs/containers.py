@@ -47,6 +47,9 @@ def study_arguments(plan: Plan) -> str:
         folder.mkdir(parents=True, exist_ok=True)
     read = [getattr(slide, column) for slide in plan.study.slides for column in FILE_COLUMNS]
     read += map(local_source, plan.config.encoders)
+    # The user's own encoders and aggregators.
+    modules = filter(None, os.environ.get("PYTHONPATH", "").split(os.pathsep))
+    read += filter(Path.exists, map(Path, modules))
     arguments = _mount(Path(hemil.__file__).parent, PACKAGE_IN_IMAGE)
     for name in covering_folders([*written, *filter(None, read)]):
         arguments += _mount(name, name)

@@ -107,6 +107,11 @@ def on_own_gpus(claim: Claim, folder: Path, work: Callable[[], None]) -> None:
         os.environ.update(hardware.showing_only(gpus))
         if hardware.visible_cards():
             pick_device()  # On a cluster, this job is the first to see the GPU.
+        elif gpus:
+            logger.warning(
+                f"This job was given GPU {', '.join(gpus)}, but {socket.gethostname()} has no GPU "
+                "with a driver, so it uses the CPU."
+            )
         try:
             return work()
         except RuntimeError as error:

@@ -14,6 +14,7 @@ from typing import Any
 
 from hemil.encode.consent import allow_code
 from hemil.errors import HemilError
+from hemil.hardware import showing_only
 from hemil.jobs.failures import attempt
 from hemil.jobs.gpus import claim_for, on_own_gpus
 from hemil.jobs.plan import Job, Plan, load_plan
@@ -78,5 +79,6 @@ def run_job(snakemake: Any, work: Callable[[Plan, Job, int], None]) -> None:
 
 def run_summary(snakemake: Any, work: Callable[[Plan], None]) -> None:
     """Write one of the study-wide files."""
+    os.environ.update(showing_only([]))  # It has claimed no GPU, and may load an encoder.
     with log_to(snakemake.log[0]):
         work(load_plan(snakemake.params.results))
