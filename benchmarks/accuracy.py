@@ -40,6 +40,7 @@ ABLATIONS = {
     "no-simsiam": ("dino-small", GAT),
     "no-separation": ("grey", GAT),
     "no-graph": ("simsiam", GAT | {"graph": "self"}),
+    "no-focal": ("simsiam", GAT | {"options": {"focal": False}}),
     "no-gate": ("simsiam", GAT | {"kind": "ablated:Ungated"}),
     "no-tile-loss": ("simsiam", GAT | {"kind": "ablated:SlideLossOnly"}),
 }

@@ -48,6 +48,7 @@ def test_a_recipe_fills_only_the_keys_left_out():
         "min_epochs": 0,
         "warmup_epochs": 0,
         "min_draws": 0,
+        "max_tiles": None,
         "balance": False,
         "average": False,
     }

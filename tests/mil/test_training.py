@@ -5,7 +5,8 @@ from dataclasses import replace
 import numpy as np
 import pytest
 import torch
-from planted_bags import planted_slides, train
+from fake_cuda import fake_cuda
+from planted_bags import planted_slides, save, train
 
 from hemil import mil
 from hemil.errors import HemilError
@@ -131,6 +132,24 @@ def test_early_stopping_keeps_the_epoch_of_least_validation_loss(slides, tmp_pat
 
     assert len(history) < 30
     assert [row for row in history if row["chosen"]] == [min(history, key=lambda r: r["val_loss"])]
+
+
+def test_a_bag_too_large_for_the_gpu_is_learnt_in_part_and_scored_whole(tmp_path, caplog):
+    caplog.set_level("INFO", "hemil")
+    slides = planted_slides(tmp_path, CLASSES, 8, n_tiles=200)
+    entry = GAT | {"epochs": 1, "min_draws": 0, "options": {"width": 32, "focal": False}}
+
+    with fake_cuda() as gpu:
+        gpu.room = 20_000  # A whole bag's hidden layer takes 25,600 bytes.
+        fold = train(tmp_path, entry, slides, CLASSES)
+
+    assert "Going on with 100" in caplog.text
+    assert "the CPU scores them" in caplog.text
+    model = mil.load_model(save(tmp_path / "model", entry, [fold], CLASSES, None))
+    record = read_json(fold / "fold.json")
+    order = [record["outputs"].index(name) for name in CLASSES]
+    whole = [model.folds[0].read(read_bag(slide.bag))[0] for slide in slides[:4]]
+    np.testing.assert_allclose(np.array(record["logits"])[:, order], whole, atol=1e-5)
 
 
 @pytest.mark.gpu

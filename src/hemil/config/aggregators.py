@@ -42,7 +42,7 @@ _TRANSMIL = _RADAM | {"bags_per_step": 2, "epochs": 200, "patience": 10}
 # TransMIL is costly, and at its best after about a thousand bags.
 _FEW_EPOCHS = {"learning_rate": 1e-3, "min_draws": 400, "epochs": 5}
 _GAT = {"features": "filtered", "learning_rate": 1e-2, "weight_decay": 2.0, "bags_per_step": 8}
-_GAT |= {"epochs": 16, "warmup_epochs": 7, "min_draws": 192}
+_GAT |= {"epochs": 16, "warmup_epochs": 7, "min_draws": 192, "max_tiles": 576}
 
 KINDS = {
     "gat": Kind("gat:GraphAggregator", _RADAM | {"pooling": "sum"}, _GAT),
@@ -108,6 +108,9 @@ class AggregatorSettings(Entry):
     often prefer a model that is merely still unsure."""
     min_draws: int = Field(128, ge=0)
     """An epoch goes over a small cohort again until it has drawn this many bags."""
+    max_tiles: int | None = Field(None, ge=1)
+    """Each time that training draws a larger bag, it sees about this many of its tiles, in
+    patches of neighbours. Validation and prediction see all."""
     balance: bool = True
     """Draw each class equally often."""
     average: bool = True

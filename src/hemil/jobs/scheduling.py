@@ -16,7 +16,7 @@ VERSIONS = {
     "weights": 1,
     "encoder": 1,
     "bag": 1,
-    "fold": 2,
+    "fold": 3,
     "model": 1,
     "scores": 1,
     "heatmap": 1,

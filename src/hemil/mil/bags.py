@@ -103,6 +103,9 @@ class FoldBags:
         save_file({name: part.contiguous() for name, part in parts.items()}, path)
         return path
 
-    def __getitem__(self, row: int) -> Tiles:
+    def on_cpu(self, row: int) -> Tiles:
         kept = self._bags[row]
-        return move(Tiles(**load_file(kept)) if isinstance(kept, Path) else kept, self.device)
+        return Tiles(**load_file(kept)) if isinstance(kept, Path) else kept
+
+    def __getitem__(self, row: int) -> Tiles:
+        return move(self.on_cpu(row), self.device)

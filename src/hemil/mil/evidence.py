@@ -16,14 +16,24 @@ def log_odds(logits: Float[np.ndarray, "tile class"]) -> Float[np.ndarray, "tile
 
 
 def fit_anchors(
-    tile_logits: Float[np.ndarray, "tile class"], labels: Int64[np.ndarray, " tile"]
+    samples: list[Float[np.ndarray, "tile class"]],
+    peaks: Float[np.ndarray, "slide class"],
+    labels: Int64[np.ndarray, " slide"],
+    focal_share: float,
 ) -> Float[np.ndarray, "2 class"]:
-    """Return each class's usual and high log-odds on tiles whose slide has another label."""
-    anchors = []
-    for index, scores in enumerate(log_odds(tile_logits).T):
-        others = scores[labels != index]
-        anchors.append(np.quantile(others if len(others) else scores, [0.5, HALF_QUANTILE]))
-    return np.stack(anchors, axis=1)
+    """Return each class's usual and high log-odds on the tiles of slides with another label.
+
+    `samples` has some tiles' logits for each slide, and `peaks` its highest log-odds. As far as
+    a single spot decides, high is what such a slide's top tile reaches: a twentieth of thousands
+    of tiles would bury the lesion.
+    """
+    anchors, scores = [], [log_odds(sample) for sample in samples]
+    for index in range(peaks.shape[1]):
+        rows = np.flatnonzero((labels != index) | (labels == index).all())
+        tiles = np.concatenate([scores[row][:, index] for row in rows])
+        usual, high = np.quantile(tiles, [0.5, HALF_QUANTILE])
+        anchors.append([usual, high + focal_share * max(np.median(peaks[rows, index]) - high, 0)])
+    return np.transpose(anchors)
 
 
 def support(

@@ -11,6 +11,8 @@ if TYPE_CHECKING:
     from torch import Tensor
     from torch_geometric.data import Data
 
+    from hemil.mil.aggregators.base import Tiles
+
 # Diagonal tiles are sqrt(2) steps apart and the next ring 2: 1.5 survives rounding and drift.
 REACH = 1.5
 # Where two lattices meet, a tile can have more than 8 neighbours. The bound keeps memory linear
@@ -38,6 +40,24 @@ def link_tiles(
     )
     linked = np.isfinite(distances)
     return np.where(linked, nearest, -1)[:, : linked.sum(1).max()].astype(np.int64)
+
+
+def sample_patches(tiles: "Tiles", n_tiles: int | None) -> "Tiles":
+    """Return at most about `n_tiles` of a bag: random tiles, each with its neighbours."""
+    import torch
+
+    n_all, links = len(tiles.features), tiles.links
+    if n_tiles is None or n_all <= n_tiles:
+        return tiles
+    if links is None:
+        return tiles._replace(
+            features=tiles.features[torch.randperm(n_all)[:n_tiles].sort().values]
+        )
+    patches = links[torch.randperm(n_all)[: -(-n_tiles // links.shape[1])]]
+    rows = patches[patches >= 0].unique()
+    # One more than the tiles, so that the padding of -1 stays -1.
+    renumbered = torch.full((n_all + 1,), -1).index_put_((rows,), torch.arange(len(rows)))
+    return tiles._replace(features=tiles.features[rows], links=renumbered[links[rows]])
 
 
 def edge_index(links: "Int64[Tensor, 'tile link']") -> "Int64[Tensor, '2 edge']":

@@ -1,9 +1,13 @@
 """The training loop that every aggregator shares."""
 
+import copy
 import logging
 import time
+from collections.abc import Callable
 from dataclasses import dataclass, field
+from functools import partial
 from pathlib import Path
+from typing import TypeVar
 
 import numpy as np
 import torch
@@ -11,9 +15,11 @@ from jaxtyping import Int64
 from torch import Tensor
 
 from hemil.config import AggregatorSettings
+from hemil.device import free_gpu_memory, halving, is_out_of_memory
 from hemil.errors import HemilError
 from hemil.mil.aggregators.base import Aggregator, Scores, Tiles
-from hemil.mil.bags import FoldBags
+from hemil.mil.bags import FoldBags, move
+from hemil.mil.graph import sample_patches
 from hemil.mil.optimiser import Optimiser
 from hemil.mil.selection import Selection, balanced_loss
 from hemil.mil.weights import read_tensors, write_tensors
@@ -21,6 +27,7 @@ from hemil.progress import Progress
 
 logger = logging.getLogger(__name__)
 CHECKPOINT_INTERVAL_S = 20
+T = TypeVar("T")
 
 
 def _autocast(tiles: Tiles) -> torch.autocast:
@@ -28,12 +35,26 @@ def _autocast(tiles: Tiles) -> torch.autocast:
     return torch.autocast(x.device.type, torch.bfloat16, enabled=x.dtype == torch.bfloat16)
 
 
+@torch.no_grad()
+def _read_whole(read: Callable[[Aggregator, Tiles], T], network: Aggregator, tiles: Tiles) -> T:
+    """A score is of all tiles, so a bag that the GPU has no room for goes to the CPU."""
+    try:
+        with _autocast(tiles):
+            return read(network, tiles)
+    except RuntimeError as error:
+        if not is_out_of_memory(error):
+            raise
+    free_gpu_memory()
+    logger.info(f"The GPU has no room for {len(tiles.features):,} tiles, so the CPU scores them.")
+    tiles = move(tiles, torch.device("cpu"))
+    return read(copy.deepcopy(network).cpu(), tiles._replace(features=tiles.features.float()))
+
+
 def score(network: Aggregator, tiles: Tiles) -> Scores:
     """Return the scores of a bag, in float32 on the CPU."""
     if network.training:
         network.eval()
-    with torch.no_grad(), _autocast(tiles):
-        scores = network(tiles)
+    scores = _read_whole(type(network).__call__, network, tiles)
     n_tiles = len(tiles.features)
     if not isinstance(scores, Scores) or (
         scores.attention.shape != (n_tiles,)
@@ -107,14 +128,20 @@ class Trainer:
         for start in range(0, len(rows), self.settings.bags_per_step):
             batch = rows[start : start + self.settings.bags_per_step]
             for row in batch:
-                tiles = self.bags[row]
-                with _autocast(tiles):
-                    loss = self.network.loss(tiles, targets[row])
-                loss.backward(torch.full_like(loss, 1 / len(batch)))
-                total += loss.detach()
+                tiles = self.bags.on_cpu(row)
+                learn = partial(self._learn, tiles, targets[row], 1 / len(batch))
+                n_tiles = len(tiles.features)
+                total += halving(learn, min(n_tiles, self.settings.max_tiles or n_tiles))[0]
             self.optimiser.step()
             progress.advance(len(batch))
         return float(total) / len(rows)
+
+    def _learn(self, tiles: Tiles, target: Tensor, weight: float, n_tiles: int) -> Tensor:
+        tiles = move(sample_patches(tiles, n_tiles), self.bags.device)
+        with _autocast(tiles):
+            loss = self.network.loss(tiles, target)
+        loss.backward(torch.full_like(loss, weight))
+        return loss.detach()
 
     def fit(
         self, val_rows: Int64[np.ndarray, " val"], selection: Selection, checkpoint: Path
@@ -149,19 +176,15 @@ class Trainer:
             if time.monotonic() - saved_at >= CHECKPOINT_INTERVAL_S:
                 self._save(checkpoint)
                 saved_at = time.monotonic()
-            progress.advance(note=f"(val loss {balanced_loss(logits, selection.labels):.3f})")
+            val_loss = balanced_loss(selection.mixed(logits)[0], selection.labels)
+            progress.advance(note=f"(val loss {val_loss:.3f})")
         self.network.load_state_dict(self._best)
         return history
 
-    @torch.no_grad()
     def _validate(self, rows: Int64[np.ndarray, " val"]) -> np.ndarray:
         self.network.eval()
-        logits = []
-        for row in rows:
-            tiles = self.bags[row]
-            with _autocast(tiles):
-                logits.append(self.network.logits(tiles).float())
-        return torch.stack(logits).cpu().numpy()
+        read = partial(_read_whole, type(self.network).logits, self.network)
+        return torch.stack([read(self.bags[row]).float().cpu() for row in rows]).numpy()
 
     def _save(self, path: Path) -> None:
         write_tensors(

@@ -12,7 +12,8 @@ from hemil.device import pick_device
 from hemil.errors import HemilError
 from hemil.mil.aggregators.base import Aggregator, Examples
 from hemil.mil.bags import MEMORY_BYTES, FoldBags
-from hemil.mil.evidence import fit_anchors
+from hemil.mil.evidence import fit_anchors, log_odds
+from hemil.mil.focal.scorer import FocalScorer
 from hemil.mil.folds import RECORD_FILE, WEIGHTS_FILE, TrainingSlide, deal, halve
 from hemil.mil.novelty import fit_novelty
 from hemil.mil.registry import build_aggregator
@@ -65,19 +66,26 @@ def train_fold(
     network.fit(Examples(bags.__getitem__, labels[train_rows], patients), seed)
     if network.first_stage:
         _train_first_stage(network, settings, bags, labels, train, len(classes), seed, checkpoint)
-    selection = Selection(settings, labels[val_rows], halve(val, train, seed))
+    focal = next((m for m in network.modules() if isinstance(m, FocalScorer) and m.slope), None)
+    focal_logits = np.stack([focal(bags[r]).logits.cpu() for r in val_rows]) if focal else None
+    selection = Selection(settings, labels[val_rows], halve(val, train, seed), focal_logits)
     trainer = Trainer(network, settings, bags, labels, train_rows, seed)
     history = trainer.fit(val_rows, selection, checkpoint / "state.safetensors")
     logits = np.array(history.val_logits)
     chosen = selection.chosen(logits)
+    mixed, shares = zip(*map(selection.mixed, logits), strict=True)
+    share = shares[chosen]
     logger.info(f"{settings.name}: chose epoch {chosen + 1} of {len(logits)}")
+    if focal:
+        focal.share.fill_(share)
+        logger.info(f"{settings.name}: the focal branch has a share of {share:.2f}")
 
     novelty = fit_novelty(bags.means[train_rows])
     tensors = {
         "network": network.state_dict(),
         "scaler": vars(bags.scaler),
         "novelty": vars(novelty),
-        "evidence": {"anchors": _anchors(network, bags, labels, val_rows)},
+        "evidence": {"anchors": _anchors(network, bags, labels, val_rows, share)},
     }
     record = {
         "outputs": outputs,
@@ -90,8 +98,8 @@ def train_fold(
             {
                 "epoch": epoch + 1,
                 "train_loss": loss,
-                "val_loss": balanced_loss(logits[epoch], selection.labels),
-                "val_auc": macro_auc(logits[epoch], selection.labels),
+                "val_loss": balanced_loss(mixed[epoch], selection.labels),
+                "val_auc": macro_auc(mixed[epoch], selection.labels),
                 "chosen": int(epoch == chosen),
             }
             for epoch, loss in enumerate(history.train_losses)
@@ -151,10 +159,11 @@ def _train_first_stage(
 
 
 def _anchors(
-    network: Aggregator, bags: FoldBags, labels: np.ndarray, rows: np.ndarray
+    network: Aggregator, bags: FoldBags, labels: np.ndarray, rows: np.ndarray, focal_share: float
 ) -> np.ndarray:
-    rng, samples = np.random.default_rng(0), []
+    rng, samples, peaks = np.random.default_rng(0), [], []
     for row in rows:
         tile_logits = score(network, bags[row]).tile_logits.numpy()
         samples.append(rng.permutation(tile_logits)[:ANCHOR_TILES])
-    return fit_anchors(np.concatenate(samples), labels[rows].repeat([len(s) for s in samples]))
+        peaks.append(log_odds(tile_logits).max(0))
+    return fit_anchors(samples, np.stack(peaks), labels[rows], focal_share)

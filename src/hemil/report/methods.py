@@ -12,6 +12,10 @@ from hemil.report.findings import Findings, n_patients
 from hemil.report.words import listed
 from hemil.store import read_json
 
+FOCAL = (
+    "mixed, where the training patients showed a focal signal, with the top score of a kernel "
+    "classifier of mined tiles, in a share set on the validation patients"
+)
 AGGREGATORS = {
     "gat": "a graph attention network",
     "gnn": "a graph network with gated attention pooling",
@@ -181,11 +185,13 @@ def _aggregator(findings: Findings, settings: AggregatorSettings) -> str:
         links = _links(findings, settings)
         printed = settings.options.get("printed", settings.recipe == "paper")
         layers = "two graph layers" if printed else "two residual graph layers"
+        focal = not printed and settings.options.get("focal", True)
         details = [
             f"{layers}, {links}",
             f"{settings.reduction} gates",
             f"{settings.pooling} pooling",
             *([] if printed else ["each tile also trained on its slide's label"]),
+            *([FOCAL] if focal else []),
             *details,
         ]
     detail = f" ({'; '.join(details)})" if details else ""
@@ -199,6 +205,7 @@ def _training(settings: AggregatorSettings) -> str:
     if settings.final_learning_rate is not None:
         rate += f" falling to {settings.final_learning_rate:g}"
     balance = ", drawing classes equally often" if settings.balance else ""
+    sample = f", about {settings.max_tiles} tiles of each" if settings.max_tiles else ""
     least = f"at least {settings.min_epochs}; " if settings.min_epochs else ""
     stop = "" if settings.patience is None else f" ({least}patience {settings.patience})"
     warmup = f", after the first {settings.warmup_epochs}," if settings.warmup_epochs else ""
@@ -206,7 +213,7 @@ def _training(settings: AggregatorSettings) -> str:
     return (
         f"It was trained on slide labels alone by {OPTIMISERS[settings.optimizer]} ({rate}, "
         f"weight decay {settings.weight_decay:g}, {counted(settings.bags_per_step, 'slide')} a "
-        f"step) for up to {counted(settings.epochs, 'epoch')}{stop}{balance}, keeping the "
+        f"step{sample}) for up to {counted(settings.epochs, 'epoch')}{stop}{balance}, keeping the "
         f"{weights} of the epoch{warmup} with the least class-balanced validation loss. Each half "
         "of the validation patients was scored at the epoch that the other half would have chosen."
     )

@@ -1,5 +1,6 @@
 """The paper's aggregator: graph attention between neighbours, then a global attention gate."""
 
+from statistics import fmean
 from typing import Any
 
 import torch
@@ -8,9 +9,10 @@ from torch import Tensor, nn
 from torch.nn import functional as F
 
 from hemil.config import AggregatorSettings
-from hemil.mil.aggregators.base import Aggregator, Scores, Tiles
+from hemil.mil.aggregators.base import Aggregator, Examples, Scores, Tiles
 from hemil.mil.aggregators.graph_attention import GraphAttention
 from hemil.mil.aggregators.layers import dropout
+from hemil.mil.focal.scorer import FocalScorer
 
 BLOCK_ELEMENTS = 2**24
 FEATURE_DROPOUT = 0.5
@@ -75,10 +77,14 @@ class GraphAggregator(Aggregator):
     """With `printed`, Eq. 9 to 12 and a linear head.
 
     Otherwise the layers are residual, and each gate has a term for its tile alone: the mean key
-    says little of a slide that is nearly all normal.
+    says little of a slide that is nearly all normal. And since any mean divides a lesion by the
+    size of its slide, a focal branch stands beside it.
     """
 
     uses_graph = True
+    unit: Float[Tensor, ""]
+    """What a sum of tiles is divided by. It is the same for all slides, so it only rescales the
+    head. Without it, thousands of tiles give first steps that shut every gate or overflow."""
 
     def __init__(
         self,
@@ -88,6 +94,7 @@ class GraphAggregator(Aggregator):
         pooling: str,
         printed: bool,
         width: int | None = None,
+        focal: bool = True,
     ) -> None:
         super().__init__()
         width = width or (256 if printed else 64)
@@ -98,7 +105,9 @@ class GraphAggregator(Aggregator):
         self.head = nn.Linear(width, n_classes)
         self.tile_head = None if printed else nn.Linear(width, n_classes)
         self.pooling = pooling
-        self.register_load_state_dict_pre_hook(_allow_no_tile_head)
+        self.focal = FocalScorer(n_features, n_classes) if focal and not printed else None
+        self.register_buffer("unit", torch.ones(()))
+        self.register_load_state_dict_pre_hook(_allow_earlier_formats)
 
     @classmethod
     def options_from(cls, settings: AggregatorSettings) -> dict[str, Any]:
@@ -109,8 +118,17 @@ class GraphAggregator(Aggregator):
             "pooling": settings.pooling,
         }
 
+    def fit(self, examples: Examples, seed: int) -> None:
+        if self.pooling == "sum":
+            self.unit.fill_(fmean(len(tiles.features) for tiles in examples))
+        if self.focal is not None:
+            from hemil.mil.focal.fitting import fit_focal  # Prediction does not need it.
+
+            fit_focal(self.focal, examples, seed)
+
     def forward(self, tiles: Tiles) -> Scores:
-        return self.pool(self.layers(tiles))
+        scores = self.pool(self.layers(tiles))
+        return scores if self.focal is None else self.focal.mix_into(scores, tiles)
 
     def pool(self, e: Float[Tensor, "tile width"]) -> Scores:
         gates = self.gate(e)
@@ -121,7 +139,7 @@ class GraphAggregator(Aggregator):
         # The values and the head are both linear, so no tile needs its own value vector.
         readout = self.head.weight if self.v is None else self.head.weight @ self.v.weight
         votes = F.linear(e, readout).to(weights.dtype)
-        logits = (weights[:, None] * votes).sum(0) + self.head.bias
+        logits = (weights[:, None] * votes).sum(0) / self.unit + self.head.bias
         return Scores(logits, weights, votes + self.head.bias)
 
     def loss(self, tiles: Tiles, label: Int64[Tensor, ""]) -> Float[Tensor, ""]:
@@ -138,10 +156,10 @@ class GraphAggregator(Aggregator):
         return torch.lerp(loss, tile_loss, TILE_LOSS_SHARE)
 
 
-def _allow_no_tile_head(
+def _allow_earlier_formats(
     network: GraphAggregator, weights: dict[str, Tensor], prefix: str, *_: object
 ) -> None:
-    """Models of format 1 have none, and only training uses it."""
-    if network.tile_head is not None:
-        for name, weight in network.tile_head.named_parameters(f"{prefix}tile_head"):
-            weights.setdefault(name, weight)
+    """Formats 1 and 2 lack these parts, which as built have no say in a prediction."""
+    for name, weight in network.state_dict().items():
+        if name.partition(".")[0] in ("tile_head", "focal", "unit"):
+            weights.setdefault(prefix + name, weight)

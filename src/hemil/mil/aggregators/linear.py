@@ -28,9 +28,9 @@ class LinearModel(MeanPooling):
         parts = deal(examples.patients, list(map(str, labels)), N_INNER_FOLDS, seed)
         penalty = self._best_penalty(x, labels, parts)
         weights, bias = fit_logistic(x, labels, self.head.out_features, penalty)
-        weights = torch.from_numpy(weights) / spread
-        self.head.weight.copy_(weights)
-        self.head.bias.copy_(torch.from_numpy(bias) - weights @ centre)
+        unscaled = torch.from_numpy(weights) / spread
+        self.head.weight.copy_(unscaled)
+        self.head.bias.copy_(torch.from_numpy(bias) - unscaled @ centre)
 
     def _best_penalty(
         self,

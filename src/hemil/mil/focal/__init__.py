@@ -1,0 +1,1 @@
+"""The focal branch of the default aggregator, for labels that a few tiles decide."""

@@ -1,0 +1,115 @@
+"""The focal scorer: a slide is as much of a class as its most telling spot."""
+
+import math
+from typing import NamedTuple
+
+import torch
+from jaxtyping import Float, Int64
+from torch import Tensor, nn
+from torch.nn import functional as F
+
+from hemil.mil.aggregators.base import Scores, Tiles
+from hemil.mil.scaling import MAX_DIRECTIONS
+
+N_LANDMARKS = 768
+SHARPNESS = 1.5
+BLOCK_TILES = 512
+RUNNER_UP = 4
+
+
+def on_sphere(x: Tensor, whitening: Tensor) -> Float[Tensor, "tile direction"]:
+    """Return whitened tiles of length 1. However odd a tile is, its score is then bounded."""
+    return F.normalize(x @ whitening.to(x), dim=1)
+
+
+def kernel(tiles: Tensor, landmarks: Tensor) -> Float[Tensor, "tile landmark"]:
+    return (tiles @ (SHARPNESS * landmarks).to(tiles).T).to(landmarks.dtype).exp_()
+
+
+class Summary(NamedTuple):
+    """What counts of a slide's tile scores. Stacked, it has a row for each slide."""
+
+    peak: Float[Tensor, "*slide class"]
+    pair: Float[Tensor, "*slide class"]
+    """The highest mean of two neighbours."""
+    median: Float[Tensor, "*slide class"]
+    log_tiles: Float[Tensor, "*slide class"]
+    tail: Float[Tensor, "*slide class"]
+    """How fast the peak grows with `log_tiles`, told from the gaps between the top tiles."""
+
+
+def summarise(
+    scores: Float[Tensor, "tile class"], links: Int64[Tensor, "tile link"] | None
+) -> Summary:
+    top, median = scores.topk(min(RUNNER_UP, len(scores)), 0).values, scores.median(0).values
+    pair = top[0]
+    if links is not None:
+        own = torch.arange(len(links), device=links.device)[:, None]
+        others = scores[links].masked_fill(((links < 0) | (links == own))[..., None], -torch.inf)
+        pair = (scores + others.amax(1).maximum(median)).amax(0) / 2
+    # A tile that is there twice has no second chance to score high.
+    log_tiles = torch.full_like(median, math.log(len(scores.sum(1).unique())))
+    tail = (top[0] - top[-1]) / max(1, sum(1 / rank for rank in range(1, len(top))))
+    return Summary(top[0], pair, median, log_tiles, tail)
+
+
+class FocalScorer(nn.Module):
+    """A kernel machine for each class scores the tiles. `fit_focal` sets it, with no steps."""
+
+    whitening: Float[Tensor, "feature direction"]
+    landmarks: Float[Tensor, "landmark direction"]
+    weights: Float[Tensor, "landmark+1 class"]
+    """The last row is the bias."""
+    pair_share: Float[Tensor, ""]
+    median_share: Float[Tensor, ""]
+    median_cap: Float[Tensor, " class"]
+    growth: Float[Tensor, " class"]
+    slope: Float[Tensor, ""]
+    offsets: Float[Tensor, " class"]
+    share: Float[Tensor, ""]
+    """Its part in the aggregator's logits."""
+
+    def __init__(self, n_features: int, n_classes: int) -> None:
+        super().__init__()
+        n_directions = min(n_features, MAX_DIRECTIONS)
+        shapes: dict[str, tuple[int, ...]] = {
+            "whitening": (n_features, n_directions),
+            "landmarks": (N_LANDMARKS, n_directions),
+            "weights": (N_LANDMARKS + 1, n_classes),
+            **dict.fromkeys(("median_cap", "growth", "offsets"), (n_classes,)),
+            **dict.fromkeys(("pair_share", "median_share", "slope", "share"), ()),
+        }
+        for name, shape in shapes.items():
+            self.register_buffer(name, torch.zeros(shape))
+
+    def score_tiles(self, x: Tensor, weights: Tensor) -> Float[Tensor, "tile class"]:
+        # The weights largely cancel each other, which is too fine for bfloat16.
+        with torch.autocast(x.device.type, enabled=False):
+            blocks = (on_sphere(b.to(weights), self.whitening) for b in x.split(BLOCK_TILES))
+            scores = [kernel(block, self.landmarks) @ weights[:-1] for block in blocks]
+        return torch.cat(scores) + weights[-1]
+
+    def pool(self, summary: Summary) -> Float[Tensor, "*slide class"]:
+        """Return the top score, less what the slide's stain and size alone would give it.
+
+        The median stands for the stain. It is capped, or a lesion that fills a slide would
+        cancel itself.
+        """
+        top = torch.lerp(summary.peak, summary.pair, self.pair_share)
+        background = self.median_share * summary.median.minimum(self.median_cap)
+        return top - background - self.growth * summary.log_tiles
+
+    def forward(self, tiles: Tiles) -> Scores:
+        scores = self.score_tiles(tiles.features, self.weights)
+        summary = summarise(scores, tiles.links)
+        logits = self.slope * self.pool(summary) + self.offsets
+        # Each tile on the slide's scale, where the top tile has the slide's logits.
+        tile_logits = logits + self.slope * (scores - summary.peak)
+        telling = tile_logits.masked_fill(~self.weights.any(0), -torch.inf)
+        return Scores(logits, telling.logsumexp(1).softmax(0), tile_logits)
+
+    def mix_into(self, scores: Scores, tiles: Tiles) -> Scores:
+        if not self.share:
+            return scores
+        pairs = zip(scores, self(tiles), strict=True)
+        return Scores(*(other.to(own).lerp(own, self.share) for other, own in pairs))
