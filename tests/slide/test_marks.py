@@ -102,6 +102,30 @@ def test_dry_marker_is_dropped_on_glass_and_over_tissue(pictures, name, width_um
     assert tissue[beside & (clean[..., 1] < 200)].mean() > 0.95
 
 
+@pytest.mark.parametrize("colour", [RED, (30, 30, 30), (60, 55, 60)])
+@pytest.mark.parametrize("name", ["frozen", "dense"])
+def test_a_dot_of_pen_on_tissue_is_no_pigment(pictures, name, colour):
+    picture, mpp = pictures[name]
+    centre = picture.shape[1] // 2, picture.shape[0] // 2 + 10
+    dot = with_pool(picture, colour, centre, 900 / mpp, 12 / mpp)[1]
+    picture = np.where(dot[..., None], picture * (np.array(colour) / 255), picture)
+    assert find_tissue(picture.astype(np.uint8), mpp).tissue[dot].mean() < 0.1
+
+
+@pytest.mark.parametrize("mpp", [32, 48])
+def test_small_rings_of_real_black_pen_are_no_pigment(shared, mpp):
+    path = shared / "data/overviews/histolab_diagnostic-slide-thumb-rgb.png"
+    picture = np.asarray(Image.open(path).convert("RGB"))
+    rings = np.s_[145:245, 180:245]
+    assert find_tissue(picture, mpp).tissue[rings][picture[rings].max(axis=2) < 100].mean() < 0.05
+
+
+def test_an_edge_of_tissue_at_the_border_of_the_scan_is_no_streak(shared):
+    with open_slide(shared / "data/slides/TCGA-CR-7395-01A-01-TS1.svs", 0.5) as slide:
+        first, second = (tile_slide(slide, TileSettings(), MaskSettings(version=v)) for v in (1, 2))
+    np.testing.assert_array_equal(first.coords, second.coords)
+
+
 @pytest.mark.parametrize("name", ["skin", "frozen", "dense", "faint"])
 def test_the_later_rules_take_nothing_from_a_clean_slide(pictures, name):
     first, second = (find_tissue(*pictures[name], version).tissue for version in (1, 2))

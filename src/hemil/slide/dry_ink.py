@@ -65,8 +65,9 @@ class _Search:
         grey = cv2.resize(grey, (zoom * width, zoom * height), interpolation=cv2.INTER_AREA)
         along, across = slopes(grey, (width, height), window)
         seeds[box] &= (along < MAX_CROSS_GRAIN * across) & (across > MIN_STREAK)
-        # The edge of anything is calm along itself, for the width of a window.
-        seeds = opened(closed(seeds, 3), max(self.band, 2 * window + 1))
+        # The edge of anything is calm along itself, for the width of a window. Without a margin,
+        # half of that width would do at the picture's border.
+        seeds = opened(np.pad(closed(seeds, 3), 1), max(self.band, 2 * window + 1))[1:-1, 1:-1]
         return grown(self._follow(seeds, like_stain=True), 1)
 
     def _red(self) -> Mask:

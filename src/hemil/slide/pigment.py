@@ -7,7 +7,7 @@ import numpy as np
 
 from hemil.slide.colours import MIN_CHROMA, Colours, slopes
 from hemil.slide.levels import Pixels
-from hemil.slide.shapes import Mask, Pieces, grown, rim, under
+from hemil.slide.shapes import Box, Mask, Pieces, grown, rim, under
 
 MIN_NIB_UM = 220
 MIN_MOTTLE = 2.0
@@ -32,6 +32,8 @@ class _Mark:
     is_black: bool
     is_vivid: bool
     hue: float
+    is_veil: bool
+    """Whether tissue shows through it, as through a dot of ink. That is a mottle too."""
 
     @property
     def is_stroke(self) -> bool:
@@ -47,7 +49,7 @@ class _Mark:
 
     @property
     def is_tissue(self) -> bool:
-        if self.is_stroke:
+        if self.is_stroke or (self.is_veil and self.width_um > MIN_NIB_UM):
             return False
         if self.is_black:
             return self.mottle > MIN_MOTTLE and self.on_glass < 0.7
@@ -73,8 +75,10 @@ def find_pigment(marks: Mask, colours: Colours, stained: Mask, picture: Pixels, 
         if pieces.area[label] > MAX_LENGTH * width**2 and width * mpp > MIN_NIB_UM:
             chosen[label] = False
             continue
-        mottle, is_streaky = _texture(under(picture, box, marks.shape), depth > min(7, width / 3))
+        part, inner = under(picture, box, marks.shape), depth > min(7, width / 3)
+        mottle, is_streaky = _texture(part, inner)
         mean_chroma = chroma[box][piece].mean()
+        is_black, is_vivid = mean_chroma < 0.5 * darkness[box][piece].mean(), mean_chroma > 1.5
         mark = _Mark(
             width_um=width * mpp,
             length=pieces.area[label] / width**2,
@@ -82,12 +86,36 @@ def find_pigment(marks: Mask, colours: Colours, stained: Mask, picture: Pixels, 
             on_glass=on_glass[label],
             mottle=mottle,
             is_streaky=is_streaky,
-            is_black=mean_chroma < 0.5 * darkness[box][piece].mean(),
-            is_vivid=mean_chroma > 1.5,
+            is_black=is_black,
+            is_vivid=is_vivid,
             hue=float(np.median(hue[box][piece])),
+            is_veil=(is_black and _has_colour_of(tissue, colours, box, inner))
+            or (is_vivid and _varies_only_in_red(part, inner)),
         )
         chosen[label] = mark.is_tissue
     return pieces.select(chosen)
+
+
+def _has_colour_of(tissue: Mask, colours: Colours, box: Box, inner: Mask) -> bool:
+    """Black ink darkens the tissue under it, but leaves its colour. Pigment takes its place."""
+
+    def mean_colour(where: Colours) -> complex:
+        return complex(np.mean(where.chroma * np.exp(1j * np.radians(where.hue))))
+
+    rows, columns = (slice(max(0, side.start - 5), side.stop + 5) for side in box)
+    near = rows, columns
+    if not tissue[near].any():
+        return False
+    ours, theirs = mean_colour(colours[box][inner]), mean_colour(colours[near][tissue[near]])
+    return abs(ours) > 0.6 * abs(theirs) and abs(np.angle(ours * theirs.conjugate())) < np.pi / 6
+
+
+def _varies_only_in_red(part: Pixels, inner: Mask) -> bool:
+    """Red ink shows the tissue under it in red alone. The gaps in blood let green through too."""
+    red, green = (
+        np.median(slopes(plane, inner.shape[::-1], 3)[0][inner]) for plane in cv2.split(part)[:2]
+    )
+    return bool(red > 2.5 * green)
 
 
 def _texture(part: Pixels, inner: Mask) -> tuple[float, bool]:
