@@ -7,10 +7,13 @@ import shutil
 import sys
 import tomllib
 from contextlib import chdir
+from importlib import metadata
 
 import numpy as np
 import pytest
 import yaml
+from packaging.requirements import Requirement
+from packaging.specifiers import SpecifierSet
 from study_factory import BIN, CHECKOUT, TINY, run, write_config
 
 from hemil.config import parse_config
@@ -102,3 +105,17 @@ def test_the_conda_environment_pins_what_the_package_needs():
     pins = (CHECKOUT / "envs/constraints.txt").read_text().splitlines()
     listed = yaml.safe_load((CHECKOUT / "envs/hemil.yaml").read_text())["dependencies"][-1]["pip"]
     assert set(listed) == {pin for pin in pins if pin.split("==")[0] in names}
+
+
+def test_the_pins_install_on_the_oldest_python_that_the_readme_names():
+    pins = map(
+        Requirement, re.findall(r"^\w\S+", (CHECKOUT / "envs/constraints.txt").read_text(), re.M)
+    )
+    pythons = {
+        pin.name: SpecifierSet(found.metadata.get("Requires-Python", ""))
+        for pin in pins
+        for found in metadata.distributions(name=pin.name)
+        if found.version in pin.specifier
+    }
+    assert "numpy" in pythons
+    assert [name for name, allowed in pythons.items() if "3.11.0" not in allowed] == []
