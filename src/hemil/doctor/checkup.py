@@ -5,6 +5,7 @@ import os
 import resource
 import sys
 import tempfile
+import warnings
 from collections.abc import Callable
 from concurrent.futures import BrokenExecutor, ProcessPoolExecutor
 from contextlib import ExitStack
@@ -19,6 +20,9 @@ from hemil.device import cpu_name, fast_dtype, pick_device, try_gpus
 from hemil.doctor.samples import write_bags, write_encoder
 from hemil.doctor.trials import Aggregating, Embedding, Pretraining, Trial, Values, difference
 from hemil.errors import HemilError
+
+# Importing PyTorch Geometric raises it, and it says nothing of a device.
+warnings.filterwarnings("ignore", "`torch.jit.script` is deprecated", FutureWarning)
 
 _ROW = "  {:<24}{:>12}{:>12}{:>12}  {}"
 
@@ -67,7 +71,7 @@ def examine(trials: dict[str, Trial], exact: dict[str, Values], threads: int) ->
         is_close = apart <= trial.tolerance
         is_sound &= is_close
         verdict = "ok" if is_close else f"FAILED: over {trial.tolerance:g}"
-        figures = f"{speed:,.0f}", f"{_peak_gb(device):.2f}", f"{apart:.1e}"
+        figures = f"{speed:,.{int(speed < 10)}f}", f"{_peak_gb(device):.2f}", f"{apart:.1e}"
         lines.append(_ROW.format(name, *figures, verdict))
     return Findings([line.rstrip() for line in lines], is_sound)
 
