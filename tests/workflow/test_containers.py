@@ -1,4 +1,4 @@
-"""`--sdm apptainer`. The last test needs an image, which takes too long to build in CI."""
+"""`--sdm apptainer`. The last test needs an image, and a machine on which Apptainer can run it."""
 
 import csv
 import os
@@ -8,7 +8,7 @@ from pathlib import Path
 
 import pytest
 from fake_machine import A100, fit_amd_cards, fit_cards
-from study_factory import N_TEST, N_TRAIN, TINY, command, make_study, run, write_config
+from study_factory import BIN, N_TEST, N_TRAIN, TINY, command, make_study, run, write_config
 
 import hemil
 from hemil.config import load_config
@@ -17,6 +17,12 @@ from hemil.jobs.planner import make_plan
 from hemil.store import read_table
 
 ODD = "slides, 1:2"
+# Notes its arguments, and runs the job's command with no container.
+STAND_IN = """#!/bin/bash
+[ "$1" = --version ] && exec echo apptainer version 1.4.5
+printf '%s\\n' "$@" >> "$0.calls"
+exec "${@: -3}"
+"""
 
 
 def test_mounts_hold_every_path_and_hide_no_top_folder():
@@ -45,6 +51,28 @@ def test_a_container_gets_the_driver_of_its_own_node(tmp_path, monkeypatch):
     assert containers.driver_argument() == ""
     fit_amd_cards(tmp_path, 90010)
     assert containers.driver_argument() == "--rocm"
+
+
+def test_snakemake_hands_each_job_to_apptainer_with_the_mounts(tmp_path, monkeypatch):
+    study, image = make_study(tmp_path / ODD), tmp_path / "hemil.sif"
+    (tmp_path / "apptainer").write_text(STAND_IN)
+    (tmp_path / "apptainer").chmod(0o755)
+    monkeypatch.setenv("PATH", os.pathsep.join([str(tmp_path), str(BIN), os.environ["PATH"]]))
+    monkeypatch.setenv("HEMIL_IMAGE", str(image))
+    arguments = command(study, "tiles", "--sdm", "apptainer", cores=("--cores", "1"))
+    assert "There is no image" in run(arguments, fails=True)
+    image.touch()
+
+    run(arguments)
+
+    calls = (tmp_path / "apptainer.calls").read_text().split("exec\n--home\n")
+    jobs = [call.splitlines() for call in calls if ".snakemake/scripts/" in call]
+    assert len(jobs) == len(list(study.glob("logs/**/*.log"))) > 2
+    for job in jobs:
+        assert job[job.index("-c") - 2] == str(image)
+        mounts = csv.reader(word for word in job if word.startswith("type=bind,"))
+        assert any(study.is_relative_to(dst[4:]) for *_, dst in mounts)
+    assert len(read_table(study / "results/slides.tsv")) == N_TRAIN + N_TEST
 
 
 @pytest.mark.skipif(not os.environ.get("HEMIL_IMAGE"), reason="set HEMIL_IMAGE to a built image")

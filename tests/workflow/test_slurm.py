@@ -37,6 +37,8 @@ def test_a_cluster_run_with_a_cancelled_job_gives_the_local_predictions(finished
         *("--set-resources", "pretrain_encoder:gpu=2", "pretrain_encoder:slurm_partition=gpu"),
         # Asked for by `gres`, with `gpu` unset and 0.
         *("embed_slides:gres=gpu:fake:1", "train_fold:gres=gpu:2", "train_fold:gpu=0"),
+        # The manual's way to keep within a partition's time limit.
+        *("--resources", "runtime=25", "--set-resource-scopes", "runtime=local"),
         *("--configfile", tmp_path / "more.yaml"),
     ]
     (tmp_path / "more.yaml").write_text("label: label")
@@ -52,6 +54,12 @@ def test_a_cluster_run_with_a_cancelled_job_gives_the_local_predictions(finished
     finally:
         process.terminate()
     assert "CANCELLED" in console.read_text()
+
+    jobs = run(["squeue", "--noheader", "--states", "all", "--format", "%l %k %Z"]).splitlines()
+    asked = [job.split()[:2] for job in jobs if job.endswith(str(tmp_path))]
+    assert sorted(limit for limit, rule in asked if "tile_slides" in rule) == ["13:00", "25:00"]
+    assert {limit for limit, rule in asked if "pretrain_encoder" in rule} == {"25:00"}
+    assert not any("fetch_encoder" in rule for _, rule in asked)
 
     for rule, n_gpus in GPUS_OF.items():
         logs = list(tmp_path.glob(f"logs/*/{rule}/**/*.log"))
