@@ -1,6 +1,7 @@
 """A result counts only for the bytes and the scale that made it."""
 
 import os
+import shutil
 from contextlib import chdir
 from dataclasses import replace
 
@@ -116,6 +117,17 @@ def imported(folder, rows):
     plan = make_plan(config)
     bags.import_features(plan, plan.jobs[plan.receipts("import_features")[0]], 1)
     return plan
+
+
+def test_a_file_that_an_earlier_hemil_only_sampled_is_followed_too(tmp_path):
+    path = tmp_path / feature_file(tmp_path / "a.h5", 256)
+    os.truncate(path, 40 << 20)
+    config = imported(tmp_path, [{"features": path.name}]).config
+    shutil.rmtree(tmp_path / "out/.state/contents")
+    path.touch()
+    assert not make_plan(config).receipts("import_features")
+    rewrite(path, b"new")
+    assert make_plan(config).receipts("import_features")
 
 
 def trident(scanned, tiled):

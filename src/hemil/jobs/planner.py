@@ -73,7 +73,14 @@ def fingerprint_inputs(plan: Plan) -> dict[str, str]:
         if not folder.exists():
             raise HemilError(f"Encoder '{name}' names the folder {folder}, which is not there.")
     paths = {path for columns in files.values() for path in columns.values()}
-    prints = plan.inputs.of(paths | set(folders.values()), sampled=paths)
+    # An earlier hemil only sampled what it imported, and no job will now read those files whole.
+    imported = {
+        slide.features
+        for encoder in plan.config.encoders
+        for slide in plan.study.slides
+        if encoder.kind == "imported" and plan.results.bag(encoder.name, slide.slide_id).exists()
+    }
+    prints = plan.inputs.of(paths | set(folders.values()), sampled=paths - imported)
     plan.inputs.save()
     for slide_id, columns in files.items():
         plan.fingerprints[slide_id] = {column: prints[path] for column, path in columns.items()}
