@@ -149,3 +149,15 @@ def test_imagescopes_layers_are_classes(area):
 def test_exclusions_alone_leave_all_else_to_a_mask_and_no_lesion(area, text):
     assert area(text, lesions=False) == 9900
     assert area(text) == 0
+
+
+@pytest.mark.parametrize(
+    "name", ["Pen marking", "Tissue folds", "Out-of-focus", "air_bubble", "To exclude", "Blurry 2"]
+)
+def test_a_flaw_by_any_usual_name_is_not_the_region_to_keep(area, name):
+    assert area(geojson([(name, ring(0, 0, 10, 10))]), lesions=False) == 9900
+
+
+@pytest.mark.parametrize("name", ["Tissue region", "No artefact", "Artefact-free", "Inside pen"])
+def test_a_region_free_of_flaws_is_kept(area, name):
+    assert area(geojson([(name, ring(0, 0, 10, 10))]), lesions=False) == 100

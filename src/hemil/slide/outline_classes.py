@@ -24,9 +24,15 @@ class Role(Enum):
 
 
 _LESION = r"(tumou?r|tumeur|cancer|carcinoma|lesion|malignant|metastas[ie]s|metastatic)s?"
+_FLAW = (
+    r"art[ei]facts?|pen|ink|marker|fold(ed|ing|s)?|bubbles?|blur(red|ry)?|out[ _-]?of[ _-]?focus"
+    r"|dust|dirt|debris|tears?|scratch(es)?|coverslip|background|glass"
+    r"|exclu(sions?|ded?)|ignored?|remove|discard"
+)
+_FILLER = r"tissue|air|to|mark(ing)?s?|areas?|regions?|edges?|\d+"
 _PATTERNS = {
-    Role.EXCLUDED: r"_2|exclu(sions?|ded?)|ignore\*?"
-    r"|(art[ei]facts?|pen|ink|folds?|blur|background|glass)\*?",
+    # In a `mask`, a flaw whose name is not known here would be all that is kept.
+    Role.EXCLUDED: rf"_2|(({_FILLER})[ _-]?)?({_FLAW})([ _/-]?({_FLAW}|{_FILLER})){{0,3}}\*?",
     Role.LESION: rf"_0|_1|((invasive|viable|micro|macro)[ _-]?)?{_LESION}"
     r"([ _-]?(areas?|regions?|\d+))?(: (positive|negative|[123]\+))?",
     Role.HEALTHY: rf"(normal|negative|benign|healthy)( tissue)?|no[nt]?[ _-]?{_LESION}",
