@@ -156,3 +156,15 @@ def test_a_scanner_that_tells_the_label_is_held_out(tmp_path, column, scales, n_
     assert "confounded with scanner" in study.warnings[0]
     assert study.n_site_folds == n_folds
     assert len({(s.scanner, s.site_fold) for s in study.slides if s.is_training}) == len(scales)
+
+
+@pytest.mark.parametrize(("steps", "is_confounded"), [((256, 512), True), ((256, 259), False)])
+def test_with_no_scale_the_step_stands_for_the_scanner(tmp_path, steps, is_confounded):
+    def write(path, number):
+        write_features(path, number)
+        with h5py.File(path, "a") as file:
+            file["coords"] = np.argwhere(np.ones((5, 8))) * steps[number // 10]
+
+    study = opened(tmp_path, cohort(tmp_path, "features", write=write))
+
+    assert ("confounded with scanner" in study.warnings[0]) == is_confounded

@@ -83,7 +83,8 @@ def _look(cache: Path, keep_cache: bool, rows: list[SlideRow]) -> list[SlideRow]
         *_, make, mpp = glances.get(_files(row)[0], ("", None))
         mpp = row.mpp or mpp
         same, like = (tuple(filter(None, map(each.get, _files(row)))) for each in (contents, looks))
-        scanner = scanner_name(make, mpp) if mpp else None
+        spacing = None if row.path else make or None
+        scanner = scanner_name(make, mpp) if mpp else spacing
         return replace(row, scanner=scanner, contents=same, looks=like)
 
     return list(map(described, rows))

@@ -12,12 +12,15 @@ import numpy as np
 
 from hemil.encode.feature_files import import_features
 from hemil.encode.feature_files.contents import FEATURE_NAMES
+from hemil.encode.feature_files.importing import MIN_MEASURED_TILES
+from hemil.encode.feature_files.step import measure_step
 from hemil.slide.faults import blame_slide
 from hemil.slide.reader import Slide, open_pyramid
 
 GLANCE_PX, OVERVIEW_PX, THUMBNAIL_PX = 64, 2048, 16
 N_FIRST_VALUES = 32
 MAX_SORTED_VALUES = 2**20
+N_MEASURED_TILES = 500
 _TORCH_TYPES = {b"HalfStorage": "<f2", b"FloatStorage": "<f4", b"DoubleStorage": "<f8"}
 
 
@@ -107,12 +110,18 @@ def _glance_at(features: Any, coords: Any, n_values: int, mpp: float | None = No
         return _hash(_rounded(values.ravel()[:N_FIRST_VALUES]), n_values)
 
     first = unordered = sketch(features[:N_FIRST_VALUES])
+    order = None if coords is None else np.lexsort((coords := coords[...]).T)
     if n_values <= MAX_SORTED_VALUES:
         values = _rounded(features[...]).ravel()
         unordered = _hash(np.sort(values.view(f"u{values.itemsize}"), kind="stable"))
-    elif coords is not None:
-        unordered = sketch(features[np.lexsort(coords[...].T)[0]])
-    return Glance(first, unordered, mpp=mpp)
+    elif order is not None:
+        unordered = sketch(features[order[0]])
+    if mpp or order is None or len(order) < MIN_MEASURED_TILES:
+        return Glance(first, unordered, mpp=mpp)
+    # CLAM's files state no scale. Another scan or magnification shows only in the step.
+    step = measure_step(coords[order[:N_MEASURED_TILES]])
+    spacing = f"tiles about {2 ** round(math.log2(step))} px apart" if step else ""
+    return Glance(first, unordered, scanner=spacing)
 
 
 def _peek_hdf5(path: Path) -> Glance:
