@@ -1,5 +1,6 @@
 """Telling blood and pigment from pen of the same colour, by their shape, place and texture."""
 
+import cmath
 from dataclasses import dataclass
 
 import cv2
@@ -107,7 +108,8 @@ def _has_colour_of(tissue: Mask, colours: Colours, box: Box, inner: Mask) -> boo
     if not tissue[near].any():
         return False
     ours, theirs = mean_colour(colours[box][inner]), mean_colour(colours[near][tissue[near]])
-    return abs(ours) > 0.6 * abs(theirs) and abs(np.angle(ours * theirs.conjugate())) < np.pi / 6
+    turn = abs(cmath.phase(ours * theirs.conjugate()))
+    return abs(ours) > 0.6 * abs(theirs) and turn < cmath.pi / 6
 
 
 def _varies_only_in_red(part: Pixels, inner: Mask) -> bool:
