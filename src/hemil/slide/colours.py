@@ -16,6 +16,8 @@ Plane = Float32[np.ndarray, "height width"]
 # From the densities of red, green and blue to: darkness, magenta against green, blue against red.
 _AXES = np.array([[1 / 3, 1 / 3, 1 / 3], [-0.5, 1, -0.5], [0.866, 0, -0.866]], np.float32)
 _OPPOSED = _AXES * np.array([[1], [-1], [-1]], np.float32)
+# Below 8 a channel is mostly noise, which the logarithm would turn into colour.
+_DENSITIES = optical_density(np.arange(256, dtype=np.uint8).clip(min=8))[:, None]
 STRIP_PX = 1 << 15
 STRONG_CHROMA = 0.12
 MIN_CHROMA = 0.02
@@ -35,9 +37,7 @@ class Colours:
 
     @classmethod
     def of(cls, picture: Pixels, glass: np.ndarray) -> Self:
-        # Below 8 a channel is mostly noise, which the logarithm would turn into colour.
-        levels = np.arange(256, dtype=np.uint8).clip(min=8)
-        table = optical_density(levels)[:, None] - optical_density(glass)
+        table = _DENSITIES - optical_density(glass)
         planes = np.empty((3, *picture.shape[:2]), np.float32)
         for rows in _strips(picture):
             od = cv2.LUT(picture[rows], table[None])

@@ -67,7 +67,7 @@ def judge_tiles(tiles: Tiles, mpp: float, glass: Sequence[int] | None) -> Qualit
     # Blood and pigment run from red through brown to yellow; green and blue are never tissue.
     ink = ~has_hue & (colours.chroma > np.maximum(STRONG_CHROMA, 0.5 * colours.darkness))
     ink &= (colours.hue > 0) | (colours.hue < -150)
-    stain, ink = (each.reshape(len(tiles), -1).mean(axis=1) for each in (stain, ink))
+    stain, ink = np.stack([stain, ink]).reshape(2, len(tiles), -1).mean(axis=2)
     fine, coarse = _changes(lines, mpp)
     # Pigment is as dark as black pen, but never flat.
     is_dark = colours.darkness.reshape(len(tiles), -1).min(axis=1) > OPAQUE
@@ -75,7 +75,8 @@ def judge_tiles(tiles: Tiles, mpp: float, glass: Sequence[int] | None) -> Qualit
     is_glass = np.zeros(len(tiles), bool)
     for row in np.flatnonzero((stain < 0.04) & (ink < INKED)):
         stained, textured = _contents(tiles[row], mpp, background)
-        is_glass[row] = stained.mean() < MIN_STAINED and textured.mean() < MIN_TEXTURED
+        n_stained, n_textured = np.count_nonzero(stained), np.count_nonzero(textured)
+        is_glass[row] = max(n_stained / MIN_STAINED, n_textured / MIN_TEXTURED) < stained.size
     return Quality(is_glass, (fine < MIN_SHARPNESS * coarse) & (coarse > MIN_CHANGE), ink)
 
 
@@ -87,7 +88,7 @@ def tissue_share(tile: Pixels, mpp: float, glass: Sequence[int]) -> float:
 
 def _contents(tile: Pixels, mpp: float, glass: np.ndarray) -> tuple[Mask, Mask]:
     """Return the cells of a tile that are stained, and those that stand out in any colour."""
-    side = int(np.clip(round(CELL_UM / mpp), 4, max(4, len(tile) // 8)))
+    side = max(4, min(round(CELL_UM / mpp), len(tile) // 8))
     # Compression smears the tissue beside a tile into its margin.
     inner = slice(side, max(2, len(tile) // side - 1) * side)
     cells = cv2.resize(
@@ -102,7 +103,7 @@ def _contents(tile: Pixels, mpp: float, glass: np.ndarray) -> tuple[Mask, Mask]:
 def _changes(lines: UInt8[np.ndarray, "tile line side 3"], mpp: float) -> list[np.ndarray]:
     """Return how much each tile's green changes over one micron, and over four."""
     green = cv2.extractChannel(lines.reshape(-1, *lines.shape[2:]), 1)
-    lag = int(np.clip(round(1 / mpp), 1, max(1, green.shape[1] // 8)))
+    lag = max(1, min(round(1 / mpp), green.shape[1] // 8))
 
     def change(over: int) -> np.ndarray:
         steps = cv2.absdiff(green[:, over:], green[:, :-over])

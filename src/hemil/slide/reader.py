@@ -12,7 +12,7 @@ from hemil.slide.faults import CONVERT, blame_slide, check_readable, unsupported
 from hemil.slide.files import UNSUPPORTED_SCANS
 from hemil.slide.levels import WHITE, Level, Pixels, Pyramid, Window
 from hemil.slide.scale import choose_mpp, is_plausible
-from hemil.slide.scanner_formats import open_scanner_format, suits_openslide
+from hemil.slide.scanner_formats import open_if_scanners_own
 from hemil.slide.scenes import side_by_side
 from hemil.slide.tiff_format import open_tiff
 
@@ -128,8 +128,8 @@ def _open_by_format(path: Path, start: bytes) -> Pyramid:
             from hemil.slide.dicom_format import open_dicom  # pydicom is slow to import.
 
             return open_dicom(path)
-        if suits_openslide(path):
-            return open_scanner_format(path)
+        if scan := open_if_scanners_own(path):
+            return scan
         if suffix == ".mrxs":
             raise ValueError("its folder lacks Slidedat.ini")
         if is_tiff:

@@ -55,28 +55,36 @@ class OpenSlideLevel(Level):
         return on_white(np.asarray(image))
 
 
-def suits_openslide(path: Path) -> bool:
-    vendor = OpenSlide.detect_format(path)
-    if vendor != "aperio":
-        # Of generic TIFFs, OpenSlide misses the OME scale, sub-images and some compressions.
-        return vendor not in (None, "generic-tiff")
+def open_if_scanners_own(path: Path) -> Pyramid | None:
+    # Of generic TIFFs, OpenSlide misses the OME scale, sub-images and some compressions.
+    if (vendor := OpenSlide.detect_format(path)) in (None, "generic-tiff"):
+        return None
+    if vendor not in _PLAIN_VENDORS:
+        return open_scanner_format(path)
+    page = (tiff := TiffFile(path)).pages.first
     # Converters keep Aperio's description over pixels that its scanners never write.
-    with TiffFile(path) as tiff:
-        page = tiff.pages.first
-        return page.bitspersample == 8 and page.compression not in _NEWER_COMPRESSIONS
+    if vendor == "aperio" and (page.bitspersample != 8 or page.compression in _NEWER_COMPRESSIONS):
+        tiff.close()
+        return None
+    return open_scanner_format(path, tiff)
 
 
-def open_scanner_format(path: Path) -> Pyramid:
-    """Open a slide with OpenSlide, and bypass it for the levels whose tiles we can decode."""
+def open_scanner_format(path: Path, tiff: TiffFile | None = None) -> Pyramid:
+    """Open a slide with OpenSlide, and bypass it for the levels of `tiff` that we can decode.
+
+    The pyramid takes `tiff` over, and closes it.
+    """
     with ExitStack() as stack:
+        if tiff is not None:
+            stack.enter_context(tiff)
         slide = stack.enter_context(_open(path))
         slide.set_cache(OpenSlideCache(CACHE_BYTES))
         properties = slide.properties
         vendor = properties["openslide.vendor"]
         levels: list[Level] = [OpenSlideLevel(path, slide, n) for n in range(slide.level_count)]
         notes: list[str] = []
-        if vendor in _PLAIN_VENDORS:
-            pages = _level_pages(stack.enter_context(TiffFile(path)), slide)
+        if tiff is not None:
+            pages = _level_pages(tiff, slide)
             for number, page in enumerate(pages):
                 # Aperio garbles the coarser tiles over a missing one. OpenSlide redraws them all.
                 has_gap = vendor == "aperio" and 0 in page.databytecounts

@@ -84,12 +84,13 @@ class StoredLevel(Level):
         return Pyramid(levels, self.width, self.height, bounds, mpp_xy, "", self.forget)
 
     def stored_tiles(self, window: Window) -> list[int]:
-        return [index for index, _, _ in self._pieces(window)]
+        return [index for index, _, _ in self._pieces(self._spans(window), window.shrink)]
 
     def read(self, window: Window, decoded: Mapping[int, Pixels] | None = None) -> Pixels:
-        (_, width, part_x), (_, height, part_y) = self._spans(window)
-        pixels: Pixels = np.full((height, width, 3), WHITE, np.uint8)
-        for index, source, target in self._pieces(window):
+        (_, width, part_x), (_, height, part_y) = spans = self._spans(window)
+        pixels: Pixels = np.empty((height, width, 3), np.uint8)
+        pixels.fill(WHITE)
+        for index, source, target in self._pieces(spans, window.shrink):
             stored = decoded[index] if decoded else self.decode(index, window.shrink)
             pixels[target] = stored[source]
         if part_x or part_y:
@@ -208,11 +209,13 @@ class StoredLevel(Level):
         x, y, width, height, shrink = window
         return _span(x, width, self.downsample, shrink), _span(y, height, self.downsample, shrink)
 
-    def _pieces(self, window: Window) -> list[tuple[int, tuple[slice, slice], tuple[slice, slice]]]:
+    def _pieces(
+        self, spans: tuple[Span, Span], shrink: int
+    ) -> list[tuple[int, tuple[slice, slice], tuple[slice, slice]]]:
         """Return each stored tile under a window, with the part used and where that goes."""
-        (x, width, _), (y, height, _) = self._spans(window)
-        columns = _cuts(x, width, self.stored_width, self.width, window.shrink)
-        rows = _cuts(y, height, self.stored_height, self.height, window.shrink)
+        (x, width, _), (y, height, _) = spans
+        columns = _cuts(x, width, self.stored_width, self.width, shrink)
+        rows = _cuts(y, height, self.stored_height, self.height, shrink)
         return [
             (index, (source_y, source_x), (target_y, target_x))
             for row, source_y, target_y in rows
