@@ -5,6 +5,7 @@ import pytest
 import torch
 from fake_cuda import fake_cuda
 
+from hemil.cli import main
 from hemil.config import EncoderSettings
 from hemil.config.aggregators import KINDS
 from hemil.doctor import checkup, trials
@@ -83,6 +84,17 @@ def test_a_forgotten_move_is_caught_and_doctor_goes_on(slides, tmp_path, monkeyp
     assert not swapped.is_sound
     assert not forgetful.is_sound
     assert sum("FAILED" in line and "same device" in line for line in forgetful.lines) == 2
+
+
+def test_doctor_prints_each_kind_of_work_with_its_speed_and_memory(encoder, monkeypatch, capsys):
+    monkeypatch.setattr(checkup, "KINDS", ["gat"])
+    monkeypatch.setattr(checkup, "write_encoder", lambda _: encoder)
+
+    assert main(["doctor", "--threads", "1"]) == 0
+
+    rows = [line.split() for line in capsys.readouterr().out.splitlines() if line.endswith(" ok")]
+    assert [row[0] for row in rows] == ["embedding", "simsiam", "gat"]
+    assert all(float(figure.replace(",", "")) > 0 for row in rows for figure in row[1:3])
 
 
 @pytest.mark.parametrize(
