@@ -86,7 +86,8 @@ def init_study(
     from hemil.store import write_text
 
     out = Path(out)
-    for path in map(out.joinpath, (CONFIG_PATH, SHEET_PATH, UNMATCHED_PATH, "results/splits.tsv")):
+    for name in (CONFIG_PATH, SHEET_PATH, UNMATCHED_PATH, Path("results/splits.tsv")):
+        path = out / name
         if path.exists() or path.is_symlink():
             raise HemilError(f"{out.absolute()} already holds a study ({path}). Name a new folder.")
     catalogue = _catalogue(Path(slides))

@@ -14,6 +14,9 @@ from hemil.config import AggregatorSettings
 from hemil.mil.calibration import log_softmax
 
 FOCAL_SHARES = np.linspace(0, 1, 11)
+# Logits this far behind in AUC get no share. Likelihood would give them one, merely to soften
+# the focal branch's.
+OUTCLASSED = 0.15
 # Training ends after this many epochs if the focal branch then still has this share.
 TRIAL_EPOCHS, DECIDING_SHARE = 4, 0.85
 ALL = slice(None)
@@ -70,8 +73,13 @@ class Selection:
         """Return all slides' logits at the focal share that the voters choose, and that share."""
         if self.focal is None:
             return outputs, 0.0
-        labels, share = self.labels[voters], 0.5
-        if len(np.unique(labels)) > 1:
+        labels = self.labels[voters]
+        graph_auc, focal_auc = (macro_auc(own[voters], labels) for own in (outputs, self.focal))
+        if graph_auc is None or focal_auc is None:
+            share = 0.5
+        elif graph_auc < focal_auc - OUTCLASSED:
+            share = 1.0
+        else:
             mixes = outputs + FOCAL_SHARES[:, None, None] * (self.focal - outputs)
             share = float(credible_mean(FOCAL_SHARES, mixes[:, voters], labels))
         return outputs + share * (self.focal - outputs), share

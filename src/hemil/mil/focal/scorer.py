@@ -12,7 +12,9 @@ from hemil.mil.aggregators.base import Scores, Tiles
 from hemil.mil.scaling import MAX_DIRECTIONS
 
 N_LANDMARKS = 768
-SHARPNESS = 1.5
+# So sharp that a tile unlike all mined ones scores near the bias. A smoother kernel, like a linear
+# scorer, extrapolates, and takes another centre's odd normal tiles for lesions.
+SHARPNESS = 6.5
 BLOCK_TILES = 512
 RUNNER_UP = 4
 
