@@ -32,8 +32,8 @@ MEAN_PENALTY = 1000.0
 LEAST_Z, MOST_BEHIND = 2.5, 0.02
 PAIR_SHARES, MEDIAN_SHARES = (0.0, 0.5, 1.0), (0.0, 0.3, 0.6)
 MEDIAN_CAP_QUANTILE = 0.95
-# The gaps within slides count as much as ten slides that are e times the usual size.
-TAIL_WEIGHT = 10.0
+# Slides of nearly one size say little of how the top score grows.
+SIZE_RIDGE = 1.0
 
 
 class Survey(NamedTuple):
@@ -132,17 +132,19 @@ def _fit_tiles(
 
 def _fit_pooling(scorer: FocalScorer, summary: Summary, labels: np.ndarray) -> None:
     counts = np.bincount(labels, minlength=len(scorer.offsets))
-    every = torch.stack(summary).cpu().numpy()
-    for label in range(len(counts)):
-        peak, _, median, log_tiles, tail = every[:, labels != label, label]
-        size = log_tiles - log_tiles.mean()
-        growth = (size @ peak + TAIL_WEIGHT * tail.mean()) / (size @ size + TAIL_WEIGHT)
-        scorer.growth[label] = max(0.0, float(growth))
-        scorer.median_cap[label] = float(np.quantile(median, MEDIAN_CAP_QUANTILE))
+    scorer.size_range.copy_(torch.stack(summary.log_tiles.aminmax()))
+    others = torch.from_numpy(labels[:, None] != np.arange(len(counts))).to(summary.peak.device)
+    medians = summary.median.masked_fill(~others, torch.nan)
+    scorer.median_cap.copy_(medians.nanquantile(MEDIAN_CAP_QUANTILE, dim=0))
+    sizes = summary.log_tiles.masked_fill(~others, torch.nan)
+    sizes = (sizes - sizes.nanmean(0)).nan_to_num()
 
     def calibrate(shares: np.ndarray) -> np.ndarray:
         scorer.pair_share.fill_(shares[0])
         scorer.median_share.fill_(shares[1])
+        scorer.growth.zero_()
+        growth = (sizes * scorer.pool(summary)).sum(0) / (sizes.square().sum(0) + SIZE_RIDGE)
+        scorer.growth.copy_(growth.clamp(min=0))
         scores = scorer.pool(summary).double().cpu().numpy()
         fitted = fit_calibration(scores, labels)
         # As in the graph branch, the classes count equally.

@@ -16,7 +16,6 @@ N_LANDMARKS = 768
 # scorer, extrapolates, and takes another centre's odd normal tiles for lesions.
 SHARPNESS = 6.5
 BLOCK_TILES = 512
-RUNNER_UP = 4
 
 
 def on_sphere(x: Tensor, whitening: Tensor) -> Float[Tensor, "tile direction"]:
@@ -36,23 +35,20 @@ class Summary(NamedTuple):
     """The highest mean of two neighbours."""
     median: Float[Tensor, "*slide class"]
     log_tiles: Float[Tensor, "*slide class"]
-    tail: Float[Tensor, "*slide class"]
-    """How fast the peak grows with `log_tiles`, told from the gaps between the top tiles."""
 
 
 def summarise(
     scores: Float[Tensor, "tile class"], links: Int64[Tensor, "tile link"] | None
 ) -> Summary:
-    top, median = scores.topk(min(RUNNER_UP, len(scores)), 0).values, scores.median(0).values
-    pair = top[0]
+    pair = peak = scores.amax(0)
+    median = scores.median(0).values
     if links is not None:
         own = torch.arange(len(links), device=links.device)[:, None]
         others = scores[links].masked_fill(((links < 0) | (links == own))[..., None], -torch.inf)
         pair = (scores + others.amax(1).maximum(median)).amax(0) / 2
     # A tile that is there twice has no second chance to score high.
     log_tiles = torch.full_like(median, math.log(len(scores.sum(1).unique())))
-    tail = (top[0] - top[-1]) / max(1, sum(1 / rank for rank in range(1, len(top))))
-    return Summary(top[0], pair, median, log_tiles, tail)
+    return Summary(peak, pair, median, log_tiles)
 
 
 class FocalScorer(nn.Module):
@@ -66,6 +62,8 @@ class FocalScorer(nn.Module):
     median_share: Float[Tensor, ""]
     median_cap: Float[Tensor, " class"]
     growth: Float[Tensor, " class"]
+    """Of the top score with the log of the tiles, on slides of other classes."""
+    size_range: Float[Tensor, "2"]
     slope: Float[Tensor, ""]
     offsets: Float[Tensor, " class"]
     share: Float[Tensor, ""]
@@ -78,6 +76,7 @@ class FocalScorer(nn.Module):
             "whitening": (n_features, n_directions),
             "landmarks": (N_LANDMARKS, n_directions),
             "weights": (N_LANDMARKS + 1, n_classes),
+            "size_range": (2,),
             **dict.fromkeys(("median_cap", "growth", "offsets"), (n_classes,)),
             **dict.fromkeys(("pair_share", "median_share", "slope", "share"), ()),
         }
@@ -95,11 +94,11 @@ class FocalScorer(nn.Module):
         """Return the top score, less what the slide's stain and size alone would give it.
 
         The median stands for the stain. It is capped, or a lesion that fills a slide would
-        cancel itself.
+        cancel itself. Size counts only over the range that training saw.
         """
         top = torch.lerp(summary.peak, summary.pair, self.pair_share)
         background = self.median_share * summary.median.minimum(self.median_cap)
-        return top - background - self.growth * summary.log_tiles
+        return top - background - self.growth * summary.log_tiles.clamp(*self.size_range)
 
     def forward(self, tiles: Tiles) -> Scores:
         scores = self.score_tiles(tiles.features, self.weights)
