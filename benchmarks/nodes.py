@@ -17,18 +17,15 @@ from pathlib import Path
 import h5py
 import numpy as np
 import shapely
+from ensembles import N_FOLDS, train_ensemble
 from sklearn.metrics import roc_auc_score
 
 from hemil import mil
-from hemil.config import AggregatorSettings, MaskSettings, TileSettings
 from hemil.evaluate.lesions import OutlinedTiles, lesion_froc
-from hemil.mil.folds import deal
 from hemil.store import Bag, Row, read_bag, read_json, read_table, write_bag, write_json
 
-CLASSES = ["normal", "tumor"]
 TILE_PX, MPP = 256, 0.5
 SMALL_TILES = 30
-N_FOLDS = 5
 BASELINE = "linear-scorer"
 COLUMNS = ("AUC", "small lesions", "lesion FROC", "CPU s")
 
@@ -51,38 +48,15 @@ def make_cohort(tool: Path, folder: Path, seed: int) -> list[Row]:
     return rows
 
 
-def train_model(kind: str, rows: list[Row], folder: Path, seed: int) -> mil.Model:
-    settings = AggregatorSettings.model_validate(kind)
+def run_aggregator(
+    kind: str, train: list[Row], test: list[Row], folder: Path, seed: int, n_folds: int
+) -> tuple[Scored, float]:
     slides = [
         mil.TrainingSlide(row["slide_id"], row["patient_id"], row["label"], None, Path(row["bag"]))
-        for row in rows
+        for row in train
     ]
-    parts = deal([s.patient_id for s in slides], [s.label for s in slides], N_FOLDS, seed)
-    folds = [folder / f"fold-{fold}" for fold in range(N_FOLDS)]
-    for fold, out in enumerate(folds):
-        train, val = (list(np.compress(held, slides)) for held in (parts != fold, parts == fold))
-        keywords = {"seed": N_FOLDS * seed + fold, "out": out, "checkpoint": folder / "checkpoint"}
-        mil.train_fold(settings, train, val, CLASSES, **keywords)
-    mil.save_model(
-        folds,
-        folder / "model",
-        settings=settings,
-        classes=CLASSES,
-        positive="tumor",
-        encoder_name="imported",
-        encoder=None,
-        tiles=TileSettings(),
-        mask=MaskSettings(),
-        colour_rule="",
-    )
-    return mil.load_model(folder / "model")
-
-
-def run_aggregator(
-    kind: str, train: list[Row], test: list[Row], folder: Path, seed: int
-) -> tuple[Scored, float]:
     start = time.process_time()
-    model = train_model(kind, train, folder, seed)
+    model = train_ensemble(kind, slides, folder, seed, n_folds)
     seconds = time.process_time() - start
     predictions = (model.predict(read_bag(Path(row["bag"]))) for row in test)
     return [(p.probabilities[1], p.evidence[:, 1]) for p in predictions], seconds
@@ -117,7 +91,8 @@ def figures(test: list[Row], scored: Scored) -> list[float]:
 
 
 def measure(kind: str, args: argparse.Namespace, seed: int) -> list[float]:
-    folder = args.work / ("small-only" if args.small_only else "all") / kind / str(seed)
+    name = kind if args.folds == N_FOLDS else f"{kind}-{args.folds}"
+    folder = args.work / ("small-only" if args.small_only else "all") / name / str(seed)
     if not (saved := folder / "figures.json").exists():
         shutil.rmtree(folder, ignore_errors=True)
         rows = make_cohort(args.tool, args.work / f"node{seed}", seed)
@@ -127,7 +102,7 @@ def measure(kind: str, args: argparse.Namespace, seed: int) -> list[float]:
         if kind == BASELINE:
             scored, seconds = run_baseline(args.tool.with_name("node_baseline.py"), train, test)
         else:
-            scored, seconds = run_aggregator(kind, train, test, folder, seed)
+            scored, seconds = run_aggregator(kind, train, test, folder, seed, args.folds)
         write_json(saved, [*figures(test, scored), seconds])
     return read_json(saved)
 
@@ -141,6 +116,7 @@ def main() -> None:
     parser.add_argument("--aggregators", nargs="*", default=["gat"])
     parser.add_argument("--seeds", type=int, nargs="+", default=[0, 1, 2])
     parser.add_argument("--small-only", action="store_true", help="leave out the larger lesions")
+    parser.add_argument("--folds", type=int, default=N_FOLDS, help="train only the first few")
     args = parser.parse_args()
     print(f"| Model | {' | '.join(COLUMNS)} |\n|---|{'---|' * len(COLUMNS)}")
     for kind in [BASELINE, *args.aggregators]:

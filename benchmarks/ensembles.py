@@ -1,0 +1,39 @@
+"""Training a model on stored bags in one process, without the workflow."""
+
+from pathlib import Path
+
+import numpy as np
+
+from hemil import mil
+from hemil.config import AggregatorSettings, MaskSettings, TileSettings
+from hemil.mil.folds import deal
+from hemil.slide import COLOUR_RULE
+
+CLASSES = ["normal", "tumor"]
+N_FOLDS = 5
+
+
+def train_ensemble(
+    kind: str, slides: list[mil.TrainingSlide], folder: Path, seed: int, n_trained: int = N_FOLDS
+) -> mil.Model:
+    """Return the ensemble of the first `n_trained` folds."""
+    settings = AggregatorSettings.model_validate(kind)
+    parts = deal([s.patient_id for s in slides], [s.label for s in slides], N_FOLDS, seed)
+    folds = [folder / f"fold-{fold}" for fold in range(n_trained)]
+    for fold, out in enumerate(folds):
+        train, val = (list(np.compress(held, slides)) for held in (parts != fold, parts == fold))
+        keywords = {"seed": N_FOLDS * seed + fold, "out": out, "checkpoint": folder / "checkpoint"}
+        mil.train_fold(settings, train, val, CLASSES, **keywords)
+    mil.save_model(
+        folds,
+        folder / "model",
+        settings=settings,
+        classes=CLASSES,
+        positive="tumor",
+        encoder_name="imported",
+        encoder=None,
+        tiles=TileSettings(),
+        mask=MaskSettings(),
+        colour_rule=COLOUR_RULE,
+    )
+    return mil.load_model(folder / "model")
