@@ -3,16 +3,18 @@
 from contextlib import chdir
 
 import cv2
+import numpy as np
 import pytest
 import tifffile
 from outline_samples import geojson, ring
 from study_factory import due, make_study
 
-from hemil.config import load_config
+from hemil.config import MaskSettings, TileSettings, load_config
 from hemil.errors import HemilError
 from hemil.jobs import bags, listing, slides
-from hemil.jobs.demo import write_slide
+from hemil.jobs.demo import TILES, draw_slide, write_slide
 from hemil.jobs.planner import make_plan
+from hemil.slide import judge_tiles, open_slide, read_tiles, tile_slide
 from hemil.store import read_bag, read_table
 
 
@@ -35,6 +37,14 @@ def test_slides_tsv_gives_the_shares_of_blurred_and_inked_tiles(study):
     assert [name for name, row in rows.items() if float(row["blurred"]) >= 0.1] == ["demo-14"]
     assert [name for name, row in rows.items() if float(row["inked"]) >= 0.1] == ["demo-15"]
     assert int(rows["demo-15"]["tiles"]) == n_tiles
+
+
+def test_the_demos_slides_are_in_focus(tmp_path):
+    write_slide(tmp_path / "a.tiff", draw_slide(np.random.default_rng(0), True)[0])
+    with open_slide(tmp_path / "a.tiff") as slide:
+        grid = tile_slide(slide, TileSettings(**TILES), MaskSettings())
+        ((_, tiles),) = read_tiles(slide, grid)
+    assert judge_tiles(tiles, TILES["mpp"], grid.glass).is_blurred.mean() < 0.05
 
 
 def test_an_ambiguous_class_stops_a_run_before_it_starts(tmp_path):
