@@ -27,6 +27,8 @@ N_PARTS = 4
 SAMPLE_TILES = 32_768
 MINING_RIDGE, KERNEL_RIDGE = 0.02, 0.1
 MEAN_PENALTY = 1000.0
+# The mining's own scorer is added to the kernel's log-odds, for lesions unlike all mined ones.
+LINEAR_WEIGHT = 0.5
 # A class is focal if its top tiles' AUC is this many standard errors above chance, and no further
 # than this behind that of the slides' means.
 LEAST_Z, MOST_BEHIND = 2.5, 0.02
@@ -115,10 +117,13 @@ def _fit_tiles(
     scorer: FocalScorer, findings: list[Finding], examples: Examples, parts: np.ndarray, seed: int
 ) -> Summary:
     """Give the scorer the mean of the parts' weights, and return the cross-fitted summaries."""
-    mined = [gather(finding, examples, parts, scorer.whitening.cpu(), seed) for finding in findings]
+    whitening = scorer.whitening.cpu()
+    mined = [gather(finding, examples, parts, whitening, seed) for finding in findings]
     landmarks = choose_landmarks(mined, seed)
     weights = torch.zeros(N_PARTS, *scorer.weights.shape)
     for finding, own in zip(findings, mined, strict=True):
+        linear = finding.scorers @ whitening / whitening.square().sum(0)
+        weights[:, : linear.shape[1], finding.label] = LINEAR_WEIGHT * own.length * linear
         weights[:, -len(landmarks) - 1 :, finding.label] = fit_kernel(own, landmarks, N_PARTS)
     weights = weights.to(scorer.weights)
     scorer.landmarks[-len(landmarks) :].copy_(landmarks)

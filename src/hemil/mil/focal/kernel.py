@@ -25,6 +25,8 @@ class Mined(NamedTuple):
     tiles: Float[Tensor, "tile direction"]
     is_telling: Bool[np.ndarray, " tile"]
     parts: Int64[np.ndarray, " tile"]
+    length: float
+    """Of the median tile, before it was put on the sphere."""
 
 
 def gather(
@@ -36,7 +38,8 @@ def gather(
         rows[slide] = met[rng.permutation(len(met))[: 1 + MAX_AGAINST // len(finding.against)]]
     tiles = torch.cat([take(examples.read(slide).features, own) for slide, own in rows.items()])
     slides = np.repeat(list(rows), [len(own) for own in rows.values()])
-    return Mined(on_sphere(tiles, whitening), np.isin(slides, list(finding.telling)), parts[slides])
+    is_telling, length = np.isin(slides, list(finding.telling)), (tiles @ whitening).norm(dim=1)
+    return Mined(on_sphere(tiles, whitening), is_telling, parts[slides], float(length.median()))
 
 
 def choose_landmarks(mined: list[Mined], seed: int) -> Float[Tensor, "landmark direction"]:

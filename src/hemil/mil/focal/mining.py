@@ -67,6 +67,7 @@ class Finding:
     peaks: Float[np.ndarray, " slide"] = field(default_factory=lambda: np.zeros(0))
     """Each slide's highest score, by the scorer that was not fitted on it."""
     auc: float = 0.0
+    scorers: Float[Tensor, "part feature"] = field(default_factory=lambda: torch.zeros(0))
 
 
 class Spot(NamedTuple):
@@ -116,23 +117,23 @@ class Search:
 
     def end_round(self) -> None:
         reached = auc(self.peaks, self.is_own)
-        if self.start.wary and reached < self.finding.auc:
-            return
+        if not self.start.wary or reached >= self.finding.auc:
+            self._take_spots()
+            self.finding.peaks, self.finding.auc = self.peaks.copy(), reached
+        self.finding.scorers = torch.stack(list(map(self._discriminant, range(len(self.moments)))))
+
+    def _take_spots(self) -> None:
         ranked = sorted(self.spots, key=lambda slide: -self.strengths[slide])
         kept = ranked[: math.ceil(self.start.kept_share * len(ranked))]
         reach = np.quantile(self.strengths[~self.is_own], WIDER_QUANTILE)
         self.targets = {slide: self.spots[slide].mean @ self.whitening for slide in kept}
         self.finding.telling = {slide: self._widened(self.spots[slide], reach) for slide in kept}
-        self.finding.peaks, self.finding.auc = self.peaks.copy(), reached
 
     def _widened(self, spot: Spot, reach: float) -> Rows:
         beyond = (spot.around > reach).nonzero()[:, 0]
         room = min(WIDER_TILES, int(WIDER_SHARE * len(spot.around)))
         some = torch.randperm(len(beyond), generator=self.generator)[:room]
         return torch.cat([spot.rows, beyond[some]]).unique()
-
-    def scorers(self) -> Float[Tensor, "part feature"]:
-        return torch.stack([self._discriminant(part) for part in range(len(self.moments))])
 
     def _discriminant(self, part: int) -> Float[Tensor, " feature"]:
         """Return Fisher's discriminant on the other parts."""
@@ -177,7 +178,7 @@ def find_telling_tiles(
     ]
     scorers = [contrast.weights for contrast in contrasts.values()]
     for number in range(N_ROUNDS):
-        stacked = torch.stack([s.scorers() for s in searches] if number else scorers, dim=2)
+        stacked = torch.stack([s.finding.scorers for s in searches] if number else scorers, dim=2)
         for slide, tiles in enumerate(examples):
             x = tiles.features
             scores = (x @ stacked[parts[slide]].to(x)).float()

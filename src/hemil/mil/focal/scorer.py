@@ -12,8 +12,8 @@ from hemil.mil.aggregators.base import Scores, Tiles
 from hemil.mil.scaling import MAX_DIRECTIONS
 
 N_LANDMARKS = 768
-# So sharp that a tile unlike all mined ones scores near the bias. A smoother kernel, like a linear
-# scorer, extrapolates, and takes another centre's odd normal tiles for lesions.
+# So sharp that it says little of a tile unlike all mined ones. A smoother kernel takes another
+# centre's odd normal tiles for lesions.
 SHARPNESS = 6.5
 BLOCK_TILES = 512
 
@@ -52,12 +52,12 @@ def summarise(
 
 
 class FocalScorer(nn.Module):
-    """A kernel machine for each class scores the tiles. `fit_focal` sets it, with no steps."""
+    """A linear and a kernel term score the tiles. `fit_focal` sets it, with no steps."""
 
     whitening: Float[Tensor, "feature direction"]
     landmarks: Float[Tensor, "landmark direction"]
-    weights: Float[Tensor, "landmark+1 class"]
-    """The last row is the bias."""
+    weights: Float[Tensor, "direction+landmark+1 class"]
+    """Of the tile itself, of its kernel with each landmark, and the bias."""
     pair_share: Float[Tensor, ""]
     median_share: Float[Tensor, ""]
     median_cap: Float[Tensor, " class"]
@@ -75,7 +75,7 @@ class FocalScorer(nn.Module):
         shapes: dict[str, tuple[int, ...]] = {
             "whitening": (n_features, n_directions),
             "landmarks": (N_LANDMARKS, n_directions),
-            "weights": (N_LANDMARKS + 1, n_classes),
+            "weights": (n_directions + N_LANDMARKS + 1, n_classes),
             "size_range": (2,),
             **dict.fromkeys(("median_cap", "growth", "offsets"), (n_classes,)),
             **dict.fromkeys(("pair_share", "median_share", "slope", "share"), ()),
@@ -84,11 +84,12 @@ class FocalScorer(nn.Module):
             self.register_buffer(name, torch.zeros(shape))
 
     def score_tiles(self, x: Tensor, weights: Tensor) -> Float[Tensor, "tile class"]:
+        linear, of_kernel, bias = weights.split([self.whitening.shape[1], N_LANDMARKS, 1])
         # The weights largely cancel each other, which is too fine for bfloat16.
         with torch.autocast(x.device.type, enabled=False):
             blocks = (on_sphere(b.to(weights), self.whitening) for b in x.split(BLOCK_TILES))
-            scores = [kernel(block, self.landmarks) @ weights[:-1] for block in blocks]
-        return torch.cat(scores) + weights[-1]
+            scores = [b @ linear + kernel(b, self.landmarks) @ of_kernel for b in blocks]
+        return torch.cat(scores) + bias
 
     def pool(self, summary: Summary) -> Float[Tensor, "*slide class"]:
         """Return the top score, less what the slide's stain and size alone would give it.
