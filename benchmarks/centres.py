@@ -54,6 +54,7 @@ COLUMNS = {
     "Both centres": [("both", "both")],
 }
 CLASSES = ["normal", "tumor"]
+LEVELS = ["tiles", "slides"]
 N_TRAIN_BAGS, N_TEST_BAGS, N_FOLDS = 210, 500, 5
 
 
@@ -125,26 +126,29 @@ def train_model(bags: list, folder: Path, seed: int) -> mil.Model:
     return mil.load_model(folder / "model")
 
 
-def score(case: Case, patches: Patches) -> None:
-    """Write the truth and the scores of each scored centre's tiles and slides."""
+def score(case: Case, patches: Patches, level: str) -> None:
+    """Write the truth and the scores of each scored centre's tiles or slides."""
     os.environ.update(hardware.showing_only([]))
     features, is_tumour = np.load(case.file("features")), patches.is_tumour
     learnt = patches.of(case.source) & patches.is_training
     scorable = ~learnt if patches.is_training.all() else ~patches.is_training
-    probe = make_pipeline(StandardScaler(), RidgeCV(np.logspace(1, 5, 9)))
-    probe.fit(features[learnt], is_tumour[learnt].astype(np.float32))
-    with tempfile.TemporaryDirectory(dir=case.work) as name:
-        bags = list(draw_bags(features[learnt], is_tumour[learnt], N_TRAIN_BAGS, case.seed))
-        model = train_model(bags, Path(name), case.seed)
+    if level == "tiles":
+        probe = make_pipeline(StandardScaler(), RidgeCV(np.logspace(1, 5, 9)))
+        probe.fit(features[learnt], is_tumour[learnt].astype(np.float32))
+    else:
+        with tempfile.TemporaryDirectory(dir=case.work) as name:
+            bags = list(draw_bags(features[learnt], is_tumour[learnt], N_TRAIN_BAGS, case.seed))
+            model = train_model(bags, Path(name), case.seed)
     found = {}
     for target in ["both"] if case.source == "both" else CENTRES:
-        if (scored := patches.of(target) & scorable).any():
+        if not (scored := patches.of(target) & scorable).any():
+            continue
+        if level == "tiles":
+            found[target] = np.c_[is_tumour[scored], probe.predict(features[scored])]
+        else:
             bags = draw_bags(features[scored], is_tumour[scored], N_TEST_BAGS, case.seed)
-            found[f"Tile {target}"] = np.c_[is_tumour[scored], probe.predict(features[scored])]
-            found[f"Slide {target}"] = np.array(
-                [(truth, model.predict(bag).probabilities[1]) for bag, truth in bags]
-            )
-    with atomic(case.file("scores")) as partial, partial.open("wb") as file:
+            found[target] = np.array([(y, model.predict(bag).probabilities[1]) for bag, y in bags])
+    with atomic(case.file(level)) as partial, partial.open("wb") as file:
         np.savez(file, **found)
 
 
@@ -152,27 +156,25 @@ def cell(cases: list[Case], level: str, pairs: list[tuple[str, str]]) -> str:
     """Give the mean AUC, and for a pretrained encoder its paired gain over its start."""
     aucs, gains = [], []
     for case, (source, target) in product(cases, pairs):
-        key = f"{level} {target}"
-        if case.source != source or key not in (found := np.load(case.file("scores"))):
+        if case.source != source or target not in (found := np.load(case.file(level))):
             continue
-        truth, scores = found[key].T
+        truth, scores = found[target].T
         aucs.append(roc_auc_score(truth, scores))
         start = case._replace(encoder=EncoderSettings.model_validate(case.encoder.source))
-        if case.encoder.kind == "simsiam" and start.file("scores").exists():
-            gain = paired_auc(truth, scores, np.load(start.file("scores"))[key][:, 1])
+        if case.encoder.kind == "simsiam" and start.file(level).exists():
+            gain = paired_auc(truth, scores, np.load(start.file(level))[target][:, 1])
             gains.append((gain.difference, gain.low, gain.high))
     # Seeds reuse the same tissue, so their intervals are averaged and not narrowed.
     gained = "; {:+.3f} [{:+.3f}, {:+.3f}]".format(*np.mean(gains, axis=0)) if gains else ""
     return f"{np.mean(aucs):.3f}{gained}" if aucs else ""
 
 
-def show(cases: list[Case]) -> None:
-    for level in ("Tile", "Slide"):
-        print(f"\n{level} AUC; then the gain over the starting network, with a 95% interval.\n")
-        print(f"| Encoder | {' | '.join(COLUMNS)} |\n|---|{'---|' * len(COLUMNS)}")
-        for name in dict.fromkeys(case.encoder.name for case in cases):
-            own = [case for case in cases if case.encoder.name == name]
-            print(f"| {name} | {' | '.join(cell(own, level, p) for p in COLUMNS.values())} |")
+def show(cases: list[Case], level: str) -> None:
+    print(f"\nAUC of {level}; then the gain over the starting network, with a 95% interval.\n")
+    print(f"| Encoder | {' | '.join(COLUMNS)} |\n|---|{'---|' * len(COLUMNS)}")
+    for name in dict.fromkeys(case.encoder.name for case in cases):
+        own = [case for case in cases if case.encoder.name == name]
+        print(f"| {name} | {' | '.join(cell(own, level, p) for p in COLUMNS.values())} |")
 
 
 def prepare(work: Path, archives: list[Path]) -> tuple[Patches, dict[str, list[PoolSlide]]]:
@@ -186,26 +188,26 @@ def prepare(work: Path, archives: list[Path]) -> tuple[Patches, dict[str, list[P
         own = patches.of(centre)
         # Shuffled, since an archive lists its classes one after the other.
         rows = np.random.default_rng(0).permutation(np.flatnonzero(own & is_training))
-        slides[centre] = write_slides(work / "slides" / centre, pixels[rows])
+        slides[centre] = write_slides(work / "strips" / centre, pixels[rows])
         for name, part in (("training", own & is_training), ("held-out", own & ~is_training)):
             print(f"{centre}: {part.sum()} {name} patches, {is_tumour[part].sum()} of tumour")
     np.save(work / "pixels.npy", pixels)
     return patches, slides | {"both": [slide for own in slides.values() for slide in own]}
 
 
-def run(cases: list[Case], patches: Patches, slides: dict, n_encoding: int, n_scoring: int) -> None:
+def run(cases: list[Case], patches: Patches, slides: dict, level: str, n_encoding: int) -> None:
     """Score each case on a CPU as soon as its features are there."""
     waiting: dict[Path, list[Case]] = {}
     for case in cases:
         if not case.start.exists():
             fetch_encoder(case.encoder, case.start)
-        if not case.file("scores").exists():
+        if not case.file(level).exists():
             waiting.setdefault(case.file("features"), []).append(case)
     os.environ["OMP_NUM_THREADS"] = "1"
     context = multiprocessing.get_context("spawn")
     with (
         ProcessPoolExecutor(n_encoding, context) as encoding,
-        ProcessPoolExecutor(n_scoring, context) as scoring,
+        ProcessPoolExecutor(max(1, usable_cores() - n_encoding // 2), context) as scoring,
     ):
         ready = [case for path, own in waiting.items() if path.exists() for case in own]
         embedded = {
@@ -213,10 +215,10 @@ def run(cases: list[Case], patches: Patches, slides: dict, n_encoding: int, n_sc
             for path, own in waiting.items()
             if not path.exists()
         }
-        scored = [scoring.submit(score, case, patches) for case in ready]
+        scored = [scoring.submit(score, case, patches, level) for case in ready]
         for future in as_completed(embedded):
             future.result()
-            scored += [scoring.submit(score, case, patches) for case in embedded[future]]
+            scored += [scoring.submit(score, case, patches, level) for case in embedded[future]]
         for future in scored:
             future.result()
 
@@ -230,6 +232,7 @@ def main() -> None:
     parser.add_argument("held_out", type=Path, nargs="?", help="the same, from other slides")
     parser.add_argument("--encoders", nargs="+", default=ENCODERS, help="names, or entries in JSON")
     parser.add_argument("--sources", nargs="+", choices=[*CENTRES, "both"])
+    parser.add_argument("--levels", nargs="+", choices=LEVELS, default=LEVELS)
     parser.add_argument("--seeds", type=int, nargs="+", default=[0, 1, 2])
     parser.add_argument("--jobs", type=int, default=1, help="encoders that train side by side")
     args = parser.parse_args()
@@ -241,8 +244,10 @@ def main() -> None:
         Case(work, EncoderSettings.model_validate(entry), source, seed)
         for entry, source, seed in product(entries, sources, args.seeds)
     ]
-    run(cases, *prepare(work, archives), args.jobs, max(1, usable_cores() - args.jobs // 2))
-    show(cases)
+    patches, slides = prepare(work, archives)
+    for level in args.levels:
+        run(cases, patches, slides, level, args.jobs)
+        show(cases, level)
 
 
 if __name__ == "__main__":
