@@ -19,7 +19,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
-from centres_data import CENTRES, draw_bags, find_centres, read_patches, write_slides
+from centres_data import CENTRES, Patches, draw_bags, find_centres, read_patches, write_slides
 from sklearn.linear_model import RidgeCV
 from sklearn.metrics import roc_auc_score
 from sklearn.pipeline import make_pipeline
@@ -75,26 +75,19 @@ class Case(NamedTuple):
         return self.work / "starts" / self.encoder.source
 
 
-class Patches(NamedTuple):
-    is_tumour: np.ndarray
-    is_training: np.ndarray
-    centres: np.ndarray
-
-    def of(self, centre: str) -> np.ndarray:
-        return (self.centres == centre) | (centre == "both")
-
-
-def embed(case: Case, slides: list[PoolSlide]) -> None:
-    """Write the features of all patches, after pretraining on `slides` if the encoder asks it."""
+def embed(case: Case, patches: Patches, slides: list[PoolSlide]) -> None:
+    """Write the patches' features, after pretraining on `slides` if the encoder asks it."""
     with tempfile.TemporaryDirectory(dir=case.work) as name:
-        folder, scratch = case.start, Path(name)
+        folder, scratch, needed = case.start, Path(name), patches.of("both")
         if case.encoder.kind == "simsiam":
-            folder = scratch / "encoder"
+            folder, needed = scratch / "encoder", np.logical_or(*patches.split(case.source))
             options = {"seed": case.seed, "scratch": scratch, "threads": 1}
             pretrain(case.encoder, case.start, folder, slides, **options)
-        pixels = np.load(case.work / "pixels.npy", mmap_mode="r")
-        with atomic(case.file("features")) as partial, partial.open("wb") as file:
-            np.save(file, load_encoder(folder, threads=1).embed(pixels))
+        encoder = load_encoder(folder, threads=1)
+        features = np.full((len(needed), encoder.spec.width), np.nan, np.float32)
+        features[needed] = encoder.embed(np.load(case.work / "pixels.npy", mmap_mode="r")[needed])
+    with atomic(case.file("features")) as partial, partial.open("wb") as file:
+        np.save(file, features)
 
 
 def train_model(bags: list, folder: Path, seed: int) -> mil.Model:
@@ -130,8 +123,7 @@ def score(case: Case, patches: Patches, level: str) -> None:
     """Write the truth and the scores of each scored centre's tiles or slides."""
     os.environ.update(hardware.showing_only([]))
     features, is_tumour = np.load(case.file("features")), patches.is_tumour
-    learnt = patches.of(case.source) & patches.is_training
-    scorable = ~learnt if patches.is_training.all() else ~patches.is_training
+    learnt, scorable = patches.split(case.source)
     if level == "tiles":
         probe = make_pipeline(StandardScaler(), RidgeCV(np.logspace(1, 5, 9)))
         probe.fit(features[learnt], is_tumour[learnt].astype(np.float32))
@@ -177,7 +169,7 @@ def show(cases: list[Case], level: str) -> None:
         print(f"| {name} | {' | '.join(cell(own, level, p) for p in COLUMNS.values())} |")
 
 
-def prepare(work: Path, archives: list[Path]) -> tuple[Patches, dict[str, list[PoolSlide]]]:
+def prepare(work: Path, archives: list[Path], n_patches: int | None) -> tuple[Patches, dict]:
     """Return the patches, and the training slides of each source."""
     parts = [read_patches(archive) for archive in archives]
     pixels, is_tumour = map(np.concatenate, zip(*parts, strict=True))
@@ -185,10 +177,11 @@ def prepare(work: Path, archives: list[Path]) -> tuple[Patches, dict[str, list[P
     patches = Patches(is_tumour, is_training, find_centres(pixels, is_training))
     slides = {}
     for centre in CENTRES:
-        own = patches.of(centre)
         # Shuffled, since an archive lists its classes one after the other.
-        rows = np.random.default_rng(0).permutation(np.flatnonzero(own & is_training))
-        slides[centre] = write_slides(work / "strips" / centre, pixels[rows])
+        rows = np.random.default_rng(0).permutation(np.flatnonzero(patches.split(centre)[0]))
+        patches.centres[rows[n_patches or len(rows) :]] = ""
+        slides[centre] = write_slides(work / "strips" / centre, pixels[rows[:n_patches]])
+        own = patches.of(centre)
         for name, part in (("training", own & is_training), ("held-out", own & ~is_training)):
             print(f"{centre}: {part.sum()} {name} patches, {is_tumour[part].sum()} of tumour")
     np.save(work / "pixels.npy", pixels)
@@ -211,7 +204,7 @@ def run(cases: list[Case], patches: Patches, slides: dict, level: str, n_encodin
     ):
         ready = [case for path, own in waiting.items() if path.exists() for case in own]
         embedded = {
-            encoding.submit(embed, own[0], slides[own[0].source]): own
+            encoding.submit(embed, own[0], patches, slides[own[0].source]): own
             for path, own in waiting.items()
             if not path.exists()
         }
@@ -233,18 +226,19 @@ def main() -> None:
     parser.add_argument("--encoders", nargs="+", default=ENCODERS, help="names, or entries in JSON")
     parser.add_argument("--sources", nargs="+", choices=[*CENTRES, "both"])
     parser.add_argument("--levels", nargs="+", choices=LEVELS, default=LEVELS)
+    parser.add_argument("--patches", type=int, help="the most training patches of a centre")
     parser.add_argument("--seeds", type=int, nargs="+", default=[0, 1, 2])
     parser.add_argument("--jobs", type=int, default=1, help="encoders that train side by side")
     args = parser.parse_args()
     archives = [args.training, *filter(None, [args.held_out])]
-    work = args.work / ("held-out" if args.held_out else "choosing")
+    work = args.work / ("held-out" if args.held_out else "choosing") / str(args.patches or "all")
     entries = [ENCODERS[e] | {"name": e} if e in ENCODERS else json.loads(e) for e in args.encoders]
     sources = args.sources or [*CENTRES, *["both"] * bool(args.held_out)]
     cases = [
         Case(work, EncoderSettings.model_validate(entry), source, seed)
         for entry, source, seed in product(entries, sources, args.seeds)
     ]
-    patches, slides = prepare(work, archives)
+    patches, slides = prepare(work, archives, args.patches)
     for level in args.levels:
         run(cases, patches, slides, level, args.jobs)
         show(cases, level)

@@ -5,6 +5,7 @@ import zipfile
 from collections.abc import Iterator
 from itertools import islice
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 import tifffile
@@ -22,6 +23,21 @@ CENTRES = ("purple", "pink")
 MPP = 0.972
 PATCHES_A_SLIDE = 64
 TUMOUR_SHARE = 0.4
+
+
+class Patches(NamedTuple):
+    is_tumour: np.ndarray
+    is_training: np.ndarray
+    centres: np.ndarray
+    """Empty for a patch that is left out."""
+
+    def of(self, centre: str) -> np.ndarray:
+        return np.isin(self.centres, CENTRES if centre == "both" else centre)
+
+    def split(self, source: str) -> tuple[np.ndarray, np.ndarray]:
+        """Return the patches that are learnt from, and those that are scored."""
+        learnt = self.of(source) & self.is_training
+        return learnt, self.of("both") & ~(learnt if self.is_training.all() else self.is_training)
 
 
 def read_patches(archive: Path) -> tuple[np.ndarray, np.ndarray]:

@@ -38,6 +38,21 @@ def test_centres_follow_the_stains_and_not_their_strength(data):
     assert found.tolist() == planted
 
 
+@pytest.mark.parametrize(
+    ("n_training", "source", "learnt", "scored"),
+    [
+        (3, "pink", [1], [3, 4]),
+        (3, "both", [0, 1], [3, 4]),
+        (5, "purple", [0, 3], [1, 4]),
+    ],
+)
+def test_no_patch_is_both_learnt_from_and_scored(data, n_training, source, learnt, scored):
+    centres = np.array(["purple", "pink", "", "purple", "pink"])
+    patches = data.Patches(np.zeros(5, bool), np.arange(5) < n_training, centres)
+
+    assert [np.flatnonzero(part).tolist() for part in patches.split(source)] == [learnt, scored]
+
+
 def test_the_slides_hold_each_patch_once_and_unchanged(data, tmp_path):
     patches, read = stained(["pink"] * 70), {}
 
