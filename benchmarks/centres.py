@@ -20,19 +20,18 @@ from typing import NamedTuple
 
 import numpy as np
 from centres_data import CENTRES, Patches, draw_bags, find_centres, read_patches, write_slides
+from ensembles import CLASSES, train_ensemble
 from sklearn.linear_model import RidgeCV
 from sklearn.metrics import roc_auc_score
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 
 from hemil import hardware, mil
-from hemil.config import AggregatorSettings, EncoderSettings, MaskSettings, TileSettings
+from hemil.config import EncoderSettings
 from hemil.device import usable_cores
 from hemil.encode import fetch_encoder, load_encoder
 from hemil.encode.simsiam import PoolSlide, pretrain
 from hemil.evaluate import paired_auc
-from hemil.mil.folds import deal
-from hemil.slide import COLOUR_RULE
 from hemil.store import atomic, write_bag
 
 PAPER = {"kind": "simsiam", "variant": "paper", "epochs": 5, "group_size": 256}
@@ -53,9 +52,8 @@ COLUMNS = {
     "Own centre": [("purple", "purple"), ("pink", "pink")],
     "Both centres": [("both", "both")],
 }
-CLASSES = ["normal", "tumor"]
 LEVELS = ["tiles", "slides"]
-N_TRAIN_BAGS, N_TEST_BAGS, N_FOLDS = 210, 500, 5
+N_TRAIN_BAGS, N_TEST_BAGS = 210, 500
 
 
 class Case(NamedTuple):
@@ -92,31 +90,12 @@ def embed(case: Case, patches: Patches, slides: list[PoolSlide]) -> None:
 
 def train_model(bags: list, folder: Path, seed: int) -> mil.Model:
     """Return the default aggregator's ensemble of folds."""
-    settings, slides = AggregatorSettings.model_validate("gat"), []
+    slides = []
     for number, (bag, has_lesion) in enumerate(bags):
         name, path = str(number), folder / f"{number}.zarr"
         write_bag(path, bag)
         slides.append(mil.TrainingSlide(name, name, CLASSES[has_lesion], None, path))
-    parts = deal([s.patient_id for s in slides], [s.label for s in slides], N_FOLDS, seed)
-    folds = [folder / f"fold-{fold}" for fold in range(N_FOLDS)]
-    for fold, out in enumerate(folds):
-        train = [slide for slide, part in zip(slides, parts, strict=True) if part != fold]
-        val = [slide for slide in slides if slide not in train]
-        options = {"seed": N_FOLDS * seed + fold, "out": out, "checkpoint": folder / "checkpoint"}
-        mil.train_fold(settings, train, val, CLASSES, **options)
-    mil.save_model(
-        folds,
-        folder / "model",
-        settings=settings,
-        classes=CLASSES,
-        positive=CLASSES[1],
-        encoder_name="patches",
-        encoder=None,
-        tiles=TileSettings(),
-        mask=MaskSettings(),
-        colour_rule=COLOUR_RULE,
-    )
-    return mil.load_model(folder / "model")
+    return train_ensemble("gat", slides, folder, seed)
 
 
 def score(case: Case, patches: Patches, level: str) -> None:
