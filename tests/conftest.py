@@ -1,8 +1,11 @@
+import os
 from pathlib import Path
 
 import pytest
 from hypothesis import settings
 
+# The workers share their cores, where threads that spin while they wait are many times slower.
+os.environ.setdefault("OMP_WAIT_POLICY", "PASSIVE")
 settings.register_profile("quick", derandomize=True, max_examples=50, deadline=None, database=None)
 settings.load_profile("quick")
 

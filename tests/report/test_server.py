@@ -92,7 +92,7 @@ def test_an_unreadable_slide_says_why(slide_study):
     with serving(slide_study._replace(study=replace(study, slides=[broken]))) as server:
         status, body = get(server.url, "slides/0")
 
-    assert (status, b"not a slide" in body) == (422, True)
+    assert (status, b"format is unknown" in body) == (422, True)
 
 
 def test_features_alone_a_busy_port_and_a_missing_folder_are_refused(server, slide_study, tmp_path):
