@@ -46,7 +46,7 @@ def write_slides(folder, n_bags, n_tiles):
 
 
 def hemil_epoch(slides, kind, **keys):
-    settings = AggregatorSettings(kind=kind, min_draws=0, **keys)
+    settings = AggregatorSettings(kind=kind, min_draws=0, max_tiles=None, **keys)
     labels, rows = np.array([int(slide.label) for slide in slides]), np.arange(len(slides))
     scratch = slides[0].bag.parent / "scratch"
     bags = FoldBags(slides, len(slides), settings, device=pick_device(), scratch=scratch)

@@ -14,7 +14,8 @@ from hemil.store import read_json
 
 FOCAL = (
     "mixed, where the training patients showed a focal signal, with the top score of a kernel "
-    "classifier of mined tiles, in a share set on the validation patients"
+    "classifier of mined tiles, in a share set on the validation patients, training ending "
+    "early where that share prevailed"
 )
 AGGREGATORS = {
     "gat": "a graph attention network",
