@@ -97,8 +97,9 @@ def test_three_classes_from_features_alone_with_sites_that_give_them_away(tmp_pa
 
 def test_features_of_two_encoders_are_not_mixed(tmp_path):
     rows = [{"features": f"{n}.zarr", "label": "ab"[n % 2]} for n in range(10)]
+    rng = np.random.default_rng(0)
     for row in rows:
-        bag = Bag(np.ones((3, 4), np.float32), encoder=f"model-{row['label']}")
+        bag = Bag(rng.random((3, 4), np.float32), encoder=f"model-{row['label']}")
         write_bag(tmp_path / row["features"], bag)
     write_table(tmp_path / "sheet.tsv", list(rows[0]), rows)
     write_config(tmp_path, TINY | {"samples": "sheet.tsv", "encoders": "imported"})
