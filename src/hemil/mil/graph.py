@@ -42,12 +42,12 @@ def link_tiles(
     return np.where(linked, nearest, -1)[:, : linked.sum(1).max()].astype(np.int64)
 
 
-def sample_patches(tiles: "Tiles", n_tiles: int | None) -> "Tiles":
+def sample_patches(tiles: "Tiles", n_tiles: int) -> "Tiles":
     """Return at most about `n_tiles` of a bag: random tiles, each with its neighbours."""
     import torch
 
     n_all, links = len(tiles.features), tiles.links
-    if n_tiles is None or n_all <= n_tiles:
+    if n_all <= n_tiles:
         return tiles
     if links is None:
         return tiles._replace(

@@ -14,6 +14,7 @@ from torch import Tensor
 from torch.nn import functional as F
 
 from hemil.mil.aggregators.base import Examples
+from hemil.mil.bags import SAMPLE_TILES
 from hemil.mil.calibration import fit_calibration
 from hemil.mil.focal.kernel import choose_landmarks, fit_kernel, gather
 from hemil.mil.focal.mining import Contrast, Finding, find_telling_tiles
@@ -24,7 +25,6 @@ from hemil.mil.scaling import MAX_DIRECTIONS
 from hemil.mil.selection import auc, credible_mean
 
 N_PARTS = 4
-SAMPLE_TILES = 32_768
 MINING_RIDGE, KERNEL_RIDGE = 0.02, 0.1
 MEAN_PENALTY = 1000.0
 # The mining's own scorer is added to the kernel's log-odds, for lesions unlike all mined ones.

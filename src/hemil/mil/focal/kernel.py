@@ -38,8 +38,8 @@ def gather(
         rows[slide] = met[rng.permutation(len(met))[: 1 + MAX_AGAINST // len(finding.against)]]
     tiles = torch.cat([take(examples.read(slide).features, own) for slide, own in rows.items()])
     slides = np.repeat(list(rows), [len(own) for own in rows.values()])
-    is_telling, length = np.isin(slides, list(finding.telling)), (tiles @ whitening).norm(dim=1)
-    return Mined(on_sphere(tiles, whitening), is_telling, parts[slides], float(length.median()))
+    white, is_telling = tiles @ whitening, np.isin(slides, list(finding.telling))
+    return Mined(on_sphere(white), is_telling, parts[slides], float(white.norm(dim=1).median()))
 
 
 def choose_landmarks(mined: list[Mined], seed: int) -> Float[Tensor, "landmark direction"]:

@@ -18,13 +18,13 @@ SHARPNESS = 6.5
 BLOCK_TILES = 512
 
 
-def on_sphere(x: Tensor, whitening: Tensor) -> Float[Tensor, "tile direction"]:
+def on_sphere(white: Float[Tensor, "tile direction"]) -> Float[Tensor, "tile direction"]:
     """Return whitened tiles of length 1. However odd a tile is, its score is then bounded."""
-    return F.normalize(x @ whitening.to(x), dim=1)
+    return F.normalize(white, dim=1)
 
 
 def kernel(tiles: Tensor, landmarks: Tensor) -> Float[Tensor, "tile landmark"]:
-    return (tiles @ (SHARPNESS * landmarks).to(tiles).T).to(landmarks.dtype).exp_()
+    return (tiles @ (SHARPNESS * landmarks).T).exp_()
 
 
 class Summary(NamedTuple):
@@ -87,7 +87,7 @@ class FocalScorer(nn.Module):
         linear, of_kernel, bias = weights.split([self.whitening.shape[1], N_LANDMARKS, 1])
         # The weights largely cancel each other, which is too fine for bfloat16.
         with torch.autocast(x.device.type, enabled=False):
-            blocks = (on_sphere(b.to(weights), self.whitening) for b in x.split(BLOCK_TILES))
+            blocks = (on_sphere(b.to(weights) @ self.whitening) for b in x.split(BLOCK_TILES))
             scores = [b @ linear + kernel(b, self.landmarks) @ of_kernel for b in blocks]
         return torch.cat(scores) + bias
 
