@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 CORES ?= all
 
-.PHONY: install histomicstk demo test lint
+.PHONY: install histomicstk demo quick test lint
 
 # TORCH=cpu, cu126, cu130, rocm7.2 or pypi overrides the build that suits this machine.
 install: .venv/installed
@@ -23,6 +23,9 @@ histomicstk: install
 demo: install
 	$(BIN)/snakemake --cores $(CORES) --config 'samples=[]' --replace-workflow-config
 	@echo "Open $(CURDIR)/results/demo/report.html"
+
+quick: install
+	$(BIN)/pytest --numprocesses 2 --dist loadfile -m "not slow"
 
 test: install
 	$(BIN)/pytest --numprocesses 2 --dist loadfile

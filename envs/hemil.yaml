@@ -21,6 +21,7 @@ dependencies:
       - openslide-bin==4.0.1.2
       - openslide-python==1.4.7
       - openvino==2026.5.1
+      - pandas==3.1.2
       - pillow==13.1.0
       - pydantic==2.14.4
       - pydicom==3.0.2
