@@ -110,10 +110,10 @@ def prepare(slide: PoolSlide, variant: str, batch_size: int, folder: Path) -> Ru
     keys = {"kind": "simsiam", "variant": variant, "batch_size": batch_size}
     folder = folder / variant
     start = folder / "start"
-    fetch_encoder(EncoderSettings(**keys), start)
+    fetch_encoder(EncoderSettings.model_validate(dict(**keys)), start)
     pool = build_pool([slide], batch_size, load_network(start).spec, folder, seed=0, threads=1)
     paths = {"start": start, "out": folder / "out", "checkpoint": folder / "checkpoint"}
-    return Run(settings=EncoderSettings(**keys), pool=pool, seed=0, **paths)
+    return Run(settings=EncoderSettings.model_validate(dict(**keys)), pool=pool, seed=0, **paths)
 
 
 def main() -> None:

@@ -18,8 +18,10 @@ def fetch(folder):
     from hemil.config import EncoderSettings
     from hemil.encode import fetch_encoder
 
-    fetch_encoder(EncoderSettings(kind="imagenet"), Path(folder))
-    fetch_encoder(EncoderSettings(kind="dino-small"), Path(folder).with_name("dino"))
+    fetch_encoder(EncoderSettings.model_validate({"kind": "imagenet"}), Path(folder))
+    fetch_encoder(
+        EncoderSettings.model_validate({"kind": "dino-small"}), Path(folder).with_name("dino")
+    )
 
 
 def describe(path, size_px, mpp):

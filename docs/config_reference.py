@@ -2,6 +2,7 @@
 
 import json
 from pathlib import Path
+from pkgutil import resolve_name
 from typing import Literal, get_args, get_origin
 
 from pydantic import BaseModel
@@ -9,6 +10,7 @@ from pydantic.fields import FieldInfo
 from pydantic_core import to_jsonable_python
 
 from hemil.config import Config
+from hemil.config.encoders import KINDS
 
 INTRO = """\
 # Config
@@ -56,10 +58,26 @@ def row(name: str, field: FieldInfo) -> str:
     return f"| `{name}` | {shown} | {', '.join(allowed)} | {meaning.strip()} |"
 
 
+def encoder_rows() -> list[str]:
+    """Return a row for each key of the kinds, with those that take it."""
+    kinds: dict[tuple[str, str | None], tuple[FieldInfo, list[str]]] = {}
+    for kind, source in KINDS.items():
+        for name, field in resolve_name(source).model_fields.items():
+            kinds.setdefault((name, field.description), (field, []))[1].append(f"`{kind}`")
+    return [
+        row(name, field)[:-1] + f"For {', '.join(takers)}. |"
+        for (name, _), (field, takers) in kinds.items()
+        if len(takers) < len(KINDS)
+    ]
+
+
 def section(title: str, model: type[BaseModel]) -> str:
     fields = sorted(model.model_fields.items(), key=lambda item: not item[1].is_required())
     head = [f"## {title}", "", model.__doc__ or "", "", "| Key | Default | Values | Meaning |"]
-    return "\n".join([*head, "|---|---|---|---|", *(row(*field) for field in fields), ""])
+    rows = [row(*field) for field in fields]
+    return "\n".join(
+        [*head, "|---|---|---|---|", *rows, *encoder_rows() * (title == "encoders"), ""]
+    )
 
 
 def render() -> str:

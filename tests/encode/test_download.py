@@ -15,7 +15,6 @@ from encoder_factory import cosines, drawn_tiles
 
 from hemil.config import EncoderSettings
 from hemil.encode import load_encoder
-from hemil.encode.fetch import build_encoder
 
 ENTRY = {"kind": "timm", "model": "lab/model"}
 FILES = "/lab/model/resolve/main/"
@@ -23,8 +22,7 @@ DOWNLOAD = f"""
 import pathlib, sys
 import hemil.jobs.encoders
 from hemil.config import EncoderSettings
-from hemil.encode.fetch import download_encoder
-download_encoder(EncoderSettings.model_validate({ENTRY}), pathlib.Path(sys.argv[1]))
+EncoderSettings.model_validate({ENTRY}).download(pathlib.Path(sys.argv[1]), None)
 assert not {{"torch", "timm", "transformers"}} & sys.modules.keys()
 """
 
@@ -77,7 +75,7 @@ def test_the_login_node_only_downloads_and_the_build_needs_no_network(
 
     subprocess.run([sys.executable, "-c", DOWNLOAD, tmp_path / "files"], env=own, check=True)
     monkeypatch.setattr(socket, "getaddrinfo", lambda *where, **_: pytest.fail(f"Asked {where}."))
-    build_encoder(EncoderSettings(**ENTRY), tmp_path / "files", tmp_path / "encoder", 0)
+    EncoderSettings.model_validate(ENTRY).build(tmp_path / "files", tmp_path / "encoder", 0)
 
     assert {method for method, _, _ in requests} == {"HEAD", "GET"}
     assert all(path.startswith(FILES) for _, path, _ in requests)

@@ -123,7 +123,9 @@ def test_a_trained_network_is_saved_with_its_notes_and_embeds_alike(imagenet, tm
 
 def test_random_weights_follow_the_seed(tmp_path):
     def weights(name, seed):
-        settings = EncoderSettings(kind="simsiam", init="random", layers=[1])
+        settings = EncoderSettings.model_validate(
+            {"kind": "simsiam", "init": "random", "layers": [1]}
+        )
         fetch_encoder(settings, tmp_path / name, seed)
         return (tmp_path / name / "model.safetensors").read_bytes()
 
@@ -145,7 +147,7 @@ from hemil.config import EncoderSettings
 from hemil.encode import fetch_encoder, load_encoder
 folder = pathlib.Path(sys.argv[1])
 if sys.argv[2] == "imagenet":
-    fetch_encoder(EncoderSettings(kind="imagenet"), folder)
+    fetch_encoder(EncoderSettings.model_validate(dict(kind="imagenet")), folder)
 load_encoder(folder, threads=1).embed(np.zeros((1, 32, 32, 3), np.uint8))
 print(*{name.split(".")[0] for name, module in sys.modules.items() if module})
 """

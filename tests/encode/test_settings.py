@@ -5,7 +5,6 @@ from pathlib import Path
 import pytest
 
 from hemil.config import EncoderSettings, parse_config
-from hemil.config.encoders import local_source, source_key
 from hemil.errors import HemilError
 
 
@@ -81,8 +80,8 @@ def test_simsiam_starts_from_dino_unless_its_keys_call_for_the_resnet(keys, init
 
 
 @pytest.mark.parametrize("kind", ["imagenet", "imported", "uni"])
-def test_a_stored_entry_that_names_the_resnet_as_its_start_reads_back(kind):
-    stored = entry(kind).model_dump(mode="json") | {"init": "imagenet"}
+def test_an_entry_of_an_earlier_plan_with_the_keys_of_all_kinds_reads_back(kind):
+    stored = entry("simsiam").training_key() | entry(kind).model_dump(mode="json")
 
     assert EncoderSettings.model_validate(stored).source == entry(kind).source
 
@@ -93,7 +92,7 @@ def test_a_short_name_is_a_timm_entry():
 
 def test_only_what_changes_the_first_weights_changes_the_source_key():
     def key(**keys):
-        return source_key(entry({"kind": "simsiam", **keys}))
+        return entry({"kind": "simsiam", **keys}).source_key()
 
     assert key() == key(name="other", epochs=9)
     assert key(layers=[3, 1]) == key(layers=[1, 3]) != key()
@@ -102,7 +101,7 @@ def test_only_what_changes_the_first_weights_changes_the_source_key():
 
 def test_only_entries_whose_features_were_wrong_lose_the_keys_that_studies_have_stored():
     def key(model, **keys):
-        return source_key(entry({"kind": "timm", "model": model, **keys}))
+        return entry({"kind": "timm", "model": model, **keys}).source_key()
 
     def stored(model, recipe=None):
         return {"source": model, "recipe": recipe, "pooling": None}
@@ -122,9 +121,9 @@ def test_folders_are_told_from_hub_names(tmp_path, monkeypatch):
         Path(name).mkdir(parents=True)
 
     def source(model):
-        return local_source(entry({"kind": "timm", "model": model}))
+        return entry({"kind": "timm", "model": model}).folder
 
     assert source("models/mine") == Path("models/mine")
     assert source("./absent") == Path("absent")
     assert source("facebook/dinov2-small") is source("uni") is None
-    assert local_source(entry("imagenet")) is None
+    assert entry("imagenet").folder is None

@@ -141,7 +141,10 @@ def test_the_papers_rate_follows_torchs_cosine_schedule():
 def test_the_papers_batch_is_256_unless_set():
     entries = [{}, {"variant": "paper"}, {"variant": "paper", "batch_size": 8}]
 
-    sizes = [EncoderSettings(kind="simsiam", **entry).batch_size for entry in entries]
+    sizes = [
+        EncoderSettings.model_validate(dict(kind="simsiam", **entry)).batch_size
+        for entry in entries
+    ]
 
     assert sizes == [64, 256, 8]
 

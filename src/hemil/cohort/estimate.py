@@ -27,9 +27,7 @@ def describe_estimate(slides: list[tuple[float, bool]], config: Config) -> list[
     encoders = [encoder for encoder in config.encoders if encoder.kind != "imported"]
     n_models = len(encoders) * len(config.aggregators)
     pretraining_s = PRETRAIN_PASSES * sum(
-        min(encoder.pool_tiles, n_training) * encoder.epochs * _tile_s(encoder, config)
-        for encoder in encoders
-        if encoder.kind == "simsiam"
+        encoder.n_pretraining_tiles(n_training) * _tile_s(encoder, config) for encoder in encoders
     )
     stages = {
         "pretraining": pretraining_s,

@@ -17,10 +17,11 @@ import numpy as np
 import torch
 
 from hemil import mil
-from hemil.config import AggregatorSettings, EncoderSettings, MaskSettings, TileSettings
+from hemil.config import AggregatorSettings, MaskSettings, TileSettings
 from hemil.device import fast_dtype, pick_device
 from hemil.doctor.samples import BAG_SIDE, CLASSES, N_BAGS, draw_bag, draw_tiles
 from hemil.encode import load_encoder, load_network
+from hemil.encode.kinds.simsiam import SimSiamSettings
 from hemil.encode.simsiam.pool import Pool
 from hemil.encode.simsiam.run import Run
 from hemil.encode.simsiam.trainer import Trainer
@@ -123,7 +124,7 @@ class Pretraining:
             folder = Path(name)
             draw_tiles(n_tiles, side_px).tofile(folder / "pool")
             run = Run(
-                settings=EncoderSettings.model_validate({"kind": "simsiam", "batch_size": n_tiles}),
+                settings=SimSiamSettings.model_validate({"kind": "simsiam", "batch_size": n_tiles}),
                 pool=Pool(
                     ["a"], [folder / "pool"], [0, n_tiles], [STANDARD_STAINS.tolist()], side_px
                 ),

@@ -7,7 +7,7 @@ from hemil.lazy import lazy_names
 if TYPE_CHECKING:
     from hemil.encode.batches import SlideTiles
     from hemil.encode.embedding import Encoder, load_encoder
-    from hemil.encode.fetch import fetch_encoder
+    from hemil.encode.kinds import fetch_encoder
     from hemil.encode.network import Network, load_network, save_network
 
 __all__ = [
@@ -25,6 +25,6 @@ __getattr__ = lazy_names(
     __name__,
     batches=["SlideTiles"],
     embedding=["Encoder", "load_encoder"],
-    fetch=["fetch_encoder"],
+    kinds=["fetch_encoder"],
     network=["Network", "load_network", "save_network"],
 )

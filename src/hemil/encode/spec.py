@@ -2,14 +2,13 @@
 
 from collections.abc import Callable, Iterable
 from pathlib import Path
-from typing import Any, Literal, Self
+from typing import Any, Literal
 
 import numpy as np
 from jaxtyping import Float32, UInt8
 from pydantic import BaseModel, ConfigDict, ValidationError
 from safetensors import SafetensorError, safe_open
 
-from hemil.config.encoders import EncoderSettings
 from hemil.config.recipes import Pooling
 from hemil.errors import HemilError
 from hemil.store import check_format, read_json, write_json
@@ -53,19 +52,6 @@ class Spec(BaseModel):
     pooling: Pooling = "own"
     architecture: dict[str, Any] = {}
     """What the library needs to build the network again."""
-
-    def overridden(self, settings: EncoderSettings) -> Self:
-        """Return this with the preprocessing that the user has set."""
-        changes = settings.model_dump(include={"mean", "std"})
-        if settings.input_px or settings.crop:
-            side = settings.input_px or self.input_px
-            assert side, "The config refuses a crop of no size."
-            if settings.crop:
-                resize_px = int(side / settings.crop)  # As timm rounds it.
-            else:
-                resize_px = side * (self.resize_px or 1) // (self.input_px or 1)
-            changes |= {"input_px": side, "resize_px": resize_px, "max_zoom": None}
-        return self.model_copy(update=changes)
 
     def side_px(self, tile_px: int) -> int:
         """Return the side at which the network sees a tile."""

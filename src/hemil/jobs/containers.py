@@ -10,7 +10,6 @@ from pathlib import Path
 
 import hemil
 from hemil import hardware
-from hemil.config.encoders import local_source
 from hemil.jobs.plan import FILE_COLUMNS, Plan
 
 PACKAGE_IN_IMAGE = "/hemil/src/hemil"
@@ -46,7 +45,7 @@ def study_arguments(plan: Plan) -> str:
     for folder in written:
         folder.mkdir(parents=True, exist_ok=True)
     read = [getattr(slide, column) for slide in plan.study.slides for column in FILE_COLUMNS]
-    read += map(local_source, plan.config.encoders)
+    read += (encoder.folder for encoder in plan.config.encoders)
     # The user's own encoders and aggregators.
     modules = filter(None, os.environ.get("PYTHONPATH", "").split(os.pathsep))
     read += filter(Path.exists, map(Path, modules))

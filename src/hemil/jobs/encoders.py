@@ -4,7 +4,7 @@ from contextlib import nullcontext
 from pathlib import Path
 
 from hemil.config import EncoderSettings
-from hemil.config.encoders import local_source
+from hemil.encode.kinds.simsiam import SimSiamSettings
 from hemil.errors import HemilError
 from hemil.jobs.listing import refuse_many_exclusions
 from hemil.jobs.plan import Job, Plan, product
@@ -16,28 +16,23 @@ from hemil.store import remove
 def _places(plan: Plan, settings: EncoderSettings) -> tuple[str, Path, Path]:
     """Return the product of an entry's first weights, where its download waits, and its folder."""
     name, downloaded = weights_of(settings), plan.workspace(product("download", settings.name))
-    if settings.kind == "simsiam":
+    if settings.pretrains:
         return name, downloaded, plan.workspace(name)
     return name, downloaded, plan.results.encoder(settings.name)
 
 
 def fetch_encoder(plan: Plan, job: Job, threads: int) -> None:
     """Runs on the login node, so it loads no model. The ResNet50's weights are merely copied."""
-    from hemil.encode import fetch
-
     settings = plan.encoder(job.encoder)
     name, downloaded, folder = _places(plan, settings)
     if not plan.begin(name):
         return
-    if settings.is_imagenet:
-        fetch.fetch_encoder(settings, folder)
+    settings.download(downloaded, folder)
+    if not settings.needs_build:
         plan.finish(name, folder)
-    else:
-        fetch.download_encoder(settings, downloaded)
 
 
 def build_encoder(plan: Plan, job: Job, threads: int) -> None:
-    from hemil.encode import fetch
     from hemil.encode.watch import files_read
 
     settings = plan.encoder(job.encoder)
@@ -45,9 +40,9 @@ def build_encoder(plan: Plan, job: Job, threads: int) -> None:
     if not plan.begin(name):
         return
     with files_read(settings.kind) if settings.is_own else nullcontext(list[Path]()) as files:
-        fetch.build_encoder(settings, downloaded, folder, plan.config.evaluation.seed)
-    source = local_source(settings)
-    if settings.kind == "saved" and source and (seen := read_seen(source)):
+        settings.build(downloaded, folder, plan.config.evaluation.seed)
+    source = settings.folder
+    if settings.is_saved and source and (seen := read_seen(source)):
         note_seen(folder, seen)
         # The other study may have trained it again since this run was planned.
         refuse_leak(plan, settings, folder)
@@ -86,8 +81,10 @@ def pretrain_encoder(plan: Plan, job: Job, threads: int) -> None:
         if slide.path
     ]
     scratch = plan.checkpoint(name, [plan.keys[product("tiles", s.slide_id)] for s in slides])
+    settings = plan.encoder(job.encoder)
+    assert isinstance(settings, SimSiamSettings)
     pretrain(
-        plan.encoder(job.encoder),
+        settings,
         plan.workspace(product("weights", job.encoder)),
         results.encoder(job.encoder),
         pool,

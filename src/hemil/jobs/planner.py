@@ -10,7 +10,7 @@ from functools import partial
 from hemil.cohort.review import missing_inputs
 from hemil.cohort.words import refuse
 from hemil.config import Config, EncoderSettings
-from hemil.config.encoders import local_source
+from hemil.encode.kinds.simsiam import SimSiamSettings
 from hemil.errors import HemilError
 from hemil.jobs.cohort import open_study, outline_problems
 from hemil.jobs.earlier import warn_of_new_masks
@@ -68,7 +68,7 @@ def fingerprint_inputs(plan: Plan) -> dict[str, str]:
         slide.slide_id: {c: getattr(slide, c) for c in FILE_COLUMNS if getattr(slide, c)}
         for slide in plan.study.slides
     }
-    folders = {e.name: folder for e in plan.config.encoders if (folder := local_source(e))}
+    folders = {e.name: folder for e in plan.config.encoders if (folder := e.folder)}
     for name, folder in folders.items():
         if not folder.exists():
             raise HemilError(f"Encoder '{name}' names the folder {folder}, which is not there.")
@@ -140,12 +140,12 @@ def _plan_encoder(schedule: Schedule, encoder: EncoderSettings, source_print: st
     plan, name = schedule.plan, encoder.name
     seed = plan.config.evaluation.seed
     weights = plan_weights(schedule, encoder, source_print)
-    if encoder.kind != "simsiam":
+    if not isinstance(encoder, SimSiamSettings):
         return
     trained = product("encoder", name)
     settings = plan.config.model_dump(mode="json", include={"tiles", "stains"})
     settings["mask"] = plan.config.mask.as_stored()
-    inputs = (encoder.model_dump(mode="json"), settings, seed, plan.keys[weights])
+    inputs = (encoder.training_key(), settings, seed, plan.keys[weights])
 
     def keep(stamp: Stamp) -> bool:
         return weights not in plan.revoked and _still_fits(plan, stamp)

@@ -5,7 +5,6 @@ from pathlib import Path
 
 from hemil.cohort import Study
 from hemil.config import Config, EncoderSettings
-from hemil.config.encoders import local_source, remote_source, source_key
 from hemil.encode.consent import module_file
 from hemil.encode.spec import read_spec
 from hemil.errors import HemilError
@@ -17,7 +16,7 @@ from hemil.jobs.stamps import Stamp
 
 def weights_of(encoder: EncoderSettings) -> str:
     """Name the product: the encoder itself, or what SimSiam starts from."""
-    return product("weights" if encoder.kind == "simsiam" else "encoder", encoder.name)
+    return product("weights" if encoder.pretrains else "encoder", encoder.name)
 
 
 def _name(file: Path) -> str:
@@ -43,7 +42,7 @@ def _is_current(plan: Plan, encoder: EncoderSettings, stamp: Stamp) -> bool:
 def _check_source(plan: Plan, encoder: EncoderSettings) -> None:
     if encoder.is_own:
         module_file(encoder.kind)
-    if encoder.kind == "saved" and (folder := local_source(encoder)):
+    if encoder.is_saved and (folder := encoder.folder):
         if folder.resolve().is_relative_to(plan.results.root.resolve()):
             raise HemilError(
                 f"Encoder '{encoder.name}' names {folder}, which this study may write over. "
@@ -68,11 +67,11 @@ def plan_weights(schedule: Schedule, encoder: EncoderSettings, source_print: str
     """Plan the download, on the submitting machine, and the build; return the product's name."""
     plan, weights = schedule.plan, weights_of(encoder)
     _check_source(plan, encoder)
-    seed = plan.config.evaluation.seed if encoder.kind == "simsiam" else None
-    inputs = (source_key(encoder), source_print, seed)
+    seed = plan.config.evaluation.seed if encoder.pretrains else None
+    inputs = (encoder.source_key(), source_print, seed)
     if schedule.is_due(weights, *inputs, keep=lambda stamp: _is_current(plan, encoder, stamp)):
-        rules = ["fetch_encoder"] if encoder.is_imagenet or remote_source(encoder) else []
-        rules += [] if encoder.is_imagenet else ["build_encoder"]
+        rules = ["fetch_encoder"] if encoder.needs_download else []
+        rules += ["build_encoder"] if encoder.needs_build else []
         for rule in rules:
             schedule.add(rule, encoder.name, makes=[weights], uses=[weights], encoder=encoder.name)
     return weights

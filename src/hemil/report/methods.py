@@ -6,7 +6,7 @@ import yaml
 
 from hemil.cohort.words import counted
 from hemil.config import AggregatorSettings, EncoderSettings
-from hemil.config.encoders import local_source
+from hemil.encode.kinds.simsiam import SimSiamSettings
 from hemil.encode.spec import Spec
 from hemil.report.findings import Findings, n_patients
 from hemil.report.words import listed
@@ -133,8 +133,8 @@ def _network(encoder: EncoderSettings, saved: dict[str, Any], tile_px: int) -> s
             f"{spec.side_px(tile_px)} pixels, pooled ({spec.pooling}) at blocks "
             f"{listed(map(str, spec.blocks))}"
         )
-    folder, spec = local_source(encoder), Spec.model_validate(saved)
-    name = encoder.recipe or (folder.name if folder else encoder.source)
+    folder, spec = encoder.folder, Spec.model_validate(saved)
+    name = getattr(encoder, "recipe", None) or (folder.name if folder else encoder.source)
     share = (spec.input_px or 1) / (spec.resize_px or 1)
     crop = f", cut from the central {share:.0%} of a tile's side" * (share < 1)
     return f"the pretrained model {name} at {spec.side_px(tile_px)} pixels{crop}"
@@ -151,7 +151,7 @@ def _encoder(findings: Findings, encoder: EncoderSettings) -> str:
         further = ", where SimSiam trained it without labels" * ("pretraining" in saved)
         return f"Tiles were embedded by an encoder of another study{further}."
     network = _network(encoder, saved, findings.config.tiles.size_px)
-    if encoder.kind != "simsiam":
+    if not isinstance(encoder, SimSiamSettings):
         return f"Tiles were embedded by {network}, with no further training."
     views = "turned grey"
     if encoder.stains:

@@ -6,8 +6,8 @@ from pathlib import Path
 
 import torch
 
-from hemil.config.encoders import EncoderSettings
 from hemil.device import halving, is_out_of_memory, pick_device
+from hemil.encode.kinds.simsiam import SimSiamSettings
 from hemil.encode.simsiam.pool import PoolSlide, build_pool
 from hemil.encode.simsiam.run import Run
 from hemil.encode.simsiam.training import train
@@ -22,7 +22,7 @@ MIN_GROUP_TILES = 4
 
 
 def pretrain(
-    settings: EncoderSettings,
+    settings: SimSiamSettings,
     start: Path,
     out: Path,
     slides: Sequence[PoolSlide],

@@ -6,7 +6,7 @@ import numpy as np
 from jaxtyping import Int
 from pydantic import BaseModel
 
-from hemil.config.encoders import EncoderSettings
+from hemil.encode.kinds.simsiam import SimSiamSettings
 from hemil.encode.simsiam.pool import Pool
 from hemil.encode.simsiam.variants import Variant, choose_variant
 
@@ -17,7 +17,7 @@ _ORDER, _VIEWS = 1, 2
 class Run(BaseModel):
     """Every random choice follows from the seed and the step, so resuming needs no RNG state."""
 
-    settings: EncoderSettings
+    settings: SimSiamSettings
     pool: Pool
     start: Path
     out: Path

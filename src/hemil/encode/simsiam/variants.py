@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass, replace
 
-from hemil.config.encoders import EncoderSettings
+from hemil.encode.kinds.simsiam import SimSiamSettings
 
 
 @dataclass(frozen=True)
@@ -98,6 +98,6 @@ _TUNED_FOR_DINO = replace(
 )
 
 
-def choose_variant(settings: EncoderSettings) -> Variant:
+def choose_variant(settings: SimSiamSettings) -> Variant:
     is_for_dino = settings.variant == "tuned" and settings.is_dino
     return _TUNED_FOR_DINO if is_for_dino else VARIANTS[settings.variant]

@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 
 from hemil.config import Config
+from hemil.encode.kinds.simsiam import SimSiamSettings
 from hemil.report.paper.published import (
     ABLATION_COHORT,
     METHODS,
@@ -34,11 +35,13 @@ class Table:
 
 def _encoder(config: Config, stains: str | None) -> str | None:
     """Return SimSiam with these stains, the closest to the paper's first; for `None`, ImageNet."""
-    for entry in sorted(config.encoders, key=lambda e: (not e.is_resnet, e.variant != "paper")):
+    for entry in sorted(
+        config.encoders, key=lambda e: (not e.is_resnet, getattr(e, "variant", "") != "paper")
+    ):
         if stains is None:
             fits = entry.kind == "imagenet"
         else:
-            fits = entry.kind == "simsiam" and set(entry.stains) == set(stains)
+            fits = isinstance(entry, SimSiamSettings) and set(entry.stains) == set(stains)
         if fits:
             return entry.name
     return None
