@@ -8,8 +8,8 @@ from encoder_factory import cosines, drawn_tiles
 from torch import nn
 
 from hemil.encode import Network
-from hemil.encode.resnet import resnet_spec
 from hemil.encode.runners.fast_form import fastest_form, run
+from hemil.encode.spec import resnet_spec
 
 TILES = torch.from_numpy(drawn_tiles(4, 16))
 

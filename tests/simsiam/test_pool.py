@@ -5,8 +5,8 @@ import pytest
 from encoder_factory import drawn_tiles
 from hypothesis import given, strategies
 
-from hemil.encode.resnet import resnet_spec
 from hemil.encode.simsiam.pool import build_pool, even_shares
+from hemil.encode.spec import resnet_spec
 from hemil.errors import HemilError
 
 SPEC = resnet_spec("random", [1])

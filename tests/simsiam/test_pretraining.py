@@ -11,10 +11,10 @@ from safetensors.torch import load_file
 
 from hemil.config import EncoderSettings
 from hemil.encode import Network, load_encoder, load_network, save_network
-from hemil.encode.resnet import resnet_spec
 from hemil.encode.simsiam import pretrain, training
 from hemil.encode.simsiam.model import SimSiam, spread
 from hemil.encode.simsiam.trainer import Trainer, rate_share
+from hemil.encode.spec import resnet_spec
 from hemil.errors import HemilError
 from hemil.store import read_json, read_table
 

@@ -1,6 +1,6 @@
 """`encoder.json`: what an encoder folder holds, and how tiles are prepared for it."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from pathlib import Path
 from typing import Any, Literal
 
@@ -9,7 +9,7 @@ from jaxtyping import Float32, UInt8
 from pydantic import BaseModel, ConfigDict, ValidationError
 from safetensors import SafetensorError, safe_open
 
-from hemil.config.recipes import Pooling
+from hemil.config.recipes import IMAGENET_COLOURS, Pooling
 from hemil.errors import HemilError
 from hemil.store import check_format, read_json, write_json
 
@@ -80,6 +80,12 @@ class Spec(BaseModel):
             return np.asarray(Image.fromarray(tile).resize((resize_px,) * 2, method).crop(box))
 
         return np.stack(list(each(prepare, tiles)))
+
+
+def resnet_spec(source: str, layers: Sequence[int]) -> Spec:
+    width = sum(128 * 2**layer for layer in layers)
+    described = {"library": "resnet", "source": source, "width": width, "layers": layers}
+    return Spec.model_validate(described | IMAGENET_COLOURS)
 
 
 def write_spec(folder: Path, spec: Spec, extra: dict[str, Any]) -> None:

@@ -72,6 +72,6 @@ class ImagenetSettings(Preprocessing):
         save_network(Network(random_resnet(spec.layers, seed), spec), folder, {})
 
     def _spec(self, source: str) -> "Spec":
-        from hemil.encode.resnet import resnet_spec
+        from hemil.encode.spec import resnet_spec
 
         return self.applied_to(resnet_spec(source, self.layers or PAPER_LAYERS))

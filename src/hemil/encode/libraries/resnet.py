@@ -1,68 +1,44 @@
-"""The ResNet50 as a torch module, which spares the slow import of torchvision."""
+"""torchvision's ResNet50, cut after the last layer that is pooled."""
 
 from collections.abc import Sequence
 from pathlib import Path
 
 import torch
 from torch import Tensor, nn
-from torch.nn import functional
+from torchvision.models import resnet50
 
-from hemil.encode import resnet
 from hemil.encode.libraries.common import load_weights, save_weights
 from hemil.encode.spec import Spec
 
 
-class ResNet(nn.Module):
-    """Maps normalised images to the means of `layers`. Its weight names are torchvision's."""
+class ResNet(nn.ModuleDict):
+    """Maps normalised images to the means of `layers`. Its weights are yet to be set."""
 
     def __init__(self, layers: Sequence[int]) -> None:
-        super().__init__()
-        self.layers = tuple(layers)
-        for conv in resnet.convs(layers):
-            shape = (conv.n_in, conv.n_out, conv.kernel, conv.stride, conv.kernel // 2)
-            self._place(conv.name, nn.Conv2d(*shape, bias=False))
-            self._place(conv.norm, nn.BatchNorm2d(conv.n_out, resnet.NORM_EPSILON))
+        with torch.device("meta"):
+            parts = list(resnet50().named_children())
+        super().__init__(dict(parts[: 4 + max(layers)]))
+        self.pooled = [f"layer{layer}" for layer in layers]
+        self.to_empty(device="cpu")
 
-    def _place(self, name: str, module: nn.Module) -> None:
-        *path, last = name.split(".")
-        parent: nn.Module = self
-        for part in path:
-            if not hasattr(parent, part):
-                parent.add_module(part, nn.Module())
-            parent = parent.get_submodule(part)
-        parent.add_module(last, module)
-
-    def forward(self, images: Tensor) -> Tensor:
-        return resnet.features(self, images, self.layers)
-
-    def conv(self, x: Tensor, conv: resnet.Conv) -> Tensor:
-        return self.get_submodule(conv.norm)(self.get_submodule(conv.name)(x))
-
-    def relu(self, x: Tensor) -> Tensor:
-        return x.relu_()
-
-    def add(self, x: Tensor, y: Tensor) -> Tensor:
-        return x.add_(y)
-
-    def max_pool(self, x: Tensor) -> Tensor:
-        return functional.max_pool2d(x, 3, stride=2, padding=1)
-
-    def means(self, maps: list[Tensor]) -> Tensor:
-        return torch.cat([x.mean(dim=(2, 3), dtype=torch.float32) for x in maps], dim=1)
+    def forward(self, x: Tensor) -> Tensor:
+        means = []
+        for name, part in self.items():
+            x = part(x)
+            if name in self.pooled:
+                means.append(x.mean(dim=(2, 3), dtype=torch.float32))
+        return torch.cat(means, dim=1)
 
 
 def random_resnet(layers: Sequence[int], seed: int) -> ResNet:
     """He initialisation, with each block starting as the identity, as SimSiam has it."""
-    with torch.random.fork_rng(devices=[]):
-        module = ResNet(layers)
-    generator = torch.Generator().manual_seed(seed)
-    for name, weight in module.named_parameters():
-        if weight.ndim == 4:
-            nn.init.kaiming_normal_(
-                weight, mode="fan_out", nonlinearity="relu", generator=generator
-            )
-        elif name.endswith("bn3.weight"):
-            nn.init.zeros_(weight)
+    module, generator = ResNet(layers), torch.Generator().manual_seed(seed)
+    for name, part in module.named_modules():
+        if isinstance(part, nn.Conv2d):
+            nn.init.kaiming_normal_(part.weight, 0, "fan_out", "relu", generator)
+        elif isinstance(part, nn.BatchNorm2d):
+            part.reset_parameters()
+            nn.init.constant_(part.weight, not name.endswith("bn3"))
     return module
 
 

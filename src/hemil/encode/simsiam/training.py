@@ -12,11 +12,11 @@ from torch import Tensor
 from hemil.device import fast_dtype
 from hemil.encode.libraries.resnet import ResNet
 from hemil.encode.network import Network, load_network, save_network
-from hemil.encode.resnet import resnet_spec
 from hemil.encode.simsiam.checkpoint import load_checkpoint, save_checkpoint
 from hemil.encode.simsiam.memory import reusing_memory
 from hemil.encode.simsiam.run import Run
 from hemil.encode.simsiam.trainer import Group, Trainer
+from hemil.encode.spec import resnet_spec
 from hemil.errors import HemilError
 from hemil.progress import Progress
 from hemil.store import atomic, write_table
