@@ -9,10 +9,10 @@ from sklearn.metrics import log_loss, roc_auc_score
 
 from hemil.config import AggregatorSettings
 from hemil.mil import TrainingSlide
-from hemil.mil.calibration import call, fit_calibration
 from hemil.mil.folds import halve
 from hemil.mil.selection import Selection, balanced_loss, macro_auc
 from hemil.mil.trainer import draw
+from hemil.outcomes.classes.calibration import fit_calibration
 
 LABELS, HALVES = np.arange(24) % 2, np.arange(24) // 12
 
@@ -119,13 +119,6 @@ def test_calibration_never_changes_the_ranking(signal):
 
     np.testing.assert_array_equal(p.argsort(), scores.argsort())
     assert 0.001 < p.min() < p.max() < 0.999
-
-
-def test_the_threshold_applies_to_the_positive_class_wherever_it_stands():
-    assert call(np.array([0.3, 0.7]), ["met", "normal"], "met", 0.3, [0.3, 0.7]) == "met"
-    assert call(np.array([0.3, 0.7]), ["met", "normal"], "met", 0.31, [0.31, 0.69]) == "normal"
-    assert call(np.array([0.3, 0.5, 0.2]), ["a", "b", "c"], None, None, [1 / 3] * 3) == "b"
-    assert call(np.array([0.3, 0.5, 0.2]), ["a", "b", "c"], None, None, [0.45, 0.5, 0.05]) == "c"
 
 
 def test_an_epoch_draws_each_slide_once_or_each_class_equally():

@@ -6,13 +6,12 @@ from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from functools import partial
 from pathlib import Path
-from typing import Any
 
 from hemil.errors import HemilError
 from hemil.jobs.failures import Model, as_finished, describe_failures, failures, finished_models
 from hemil.jobs.mixtures import unknown_scales
 from hemil.jobs.plan import Job, Plan, product
-from hemil.mil.calibration import call, describe_call
+from hemil.outcomes import load_calibration
 from hemil.store import read_json, read_prediction, remove, write_table, write_text
 from hemil.store.ledger import Ledger
 from hemil.store.results import SUMMARY_FILES
@@ -27,7 +26,6 @@ LAST_COLUMNS = {
     "fold_predictions": ("fold", "call"),
     "site_predictions": ("fold", "call"),
 }
-RULE = ("classes", "positive", "threshold", "shares")
 Cells = dict[str, object]
 
 
@@ -72,11 +70,6 @@ def _columns(plan: Plan) -> list[str]:
     return [*COLUMNS, *(f"p_{name}" for name in plan.study.classes)]
 
 
-def _rule(plan: Plan, model: Model) -> list[Any]:
-    saved = read_json(plan.results.model(*model) / "model.json")
-    return [saved[key] for key in RULE]
-
-
 def _out_of_fold_rows(plan: Plan, model: Model) -> Iterator[tuple[str, Cells]]:
     folder = plan.workspace(product("model", *model))
     for slide_id, fold, predicted, p, how in read_json(folder / "fold.json"):
@@ -90,17 +83,17 @@ def _out_of_fold_rows(plan: Plan, model: Model) -> Iterator[tuple[str, Cells]]:
 
 def ensemble_rows(plan: Plan, model: Model) -> Iterator[tuple[str, Cells]]:
     """Yield the rows of test and unlabelled slides, each with the table that it belongs in."""
-    rule = _rule(plan, model)
+    calibration = load_calibration(read_json(plan.results.model(*model) / "model.json"))
     for slide_id, slide in plan.slides.items():
         if slide.is_training or plan.need(product("scores", *model, slide_id)).excluded:
             continue
         verdict = read_prediction(plan.results.scores(*model, slide_id))
         row = partial(_row, plan, model, slide_id, slide.split)
-        last = {"flags": "; ".join(verdict.flags), "call": describe_call(*rule)}
+        last = {"flags": "; ".join(verdict.flags), "call": calibration.describe()}
         yield "predictions", row(verdict.predicted, verdict.probabilities.tolist()) | last
         if slide.split == "test":
             for fold, p in enumerate(verdict.fold_probabilities):
-                predicted = call(p, *rule)
+                predicted = str(calibration.row(p)["predicted"])
                 yield "fold_predictions", row(predicted, p.tolist()) | last | {"fold": fold}
 
 

@@ -2,7 +2,7 @@
 
 import os
 import shutil
-from dataclasses import asdict, dataclass
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
@@ -11,9 +11,9 @@ from jaxtyping import Float
 
 from hemil.config import AggregatorSettings, MaskSettings, TileSettings
 from hemil.encode.spec import SPEC_FILE
-from hemil.mil.calibration import Calibration, call, describe_call, fit_calibration
 from hemil.mil.folds import RECORD_FILE, WEIGHTS_FILE
 from hemil.mil.novelty import novelty_limit
+from hemil.outcomes import Calibration, Classes
 from hemil.store import atomic, read_json, write_json, write_table
 
 FORMAT_VERSION = 3
@@ -42,19 +42,11 @@ def _logits(record: dict[str, Any], classes: list[str]) -> Float[np.ndarray, "sl
 
 def _calibrate(
     records: list[dict[str, Any]], classes: list[str], positive: str | None, rule: str | None
-) -> tuple[Calibration, float | None, list[float]]:
-    """Return the calibration, and the threshold and shares that `call` takes."""
+) -> Calibration:
+    task = Classes(name="label", classes=classes, positive=positive)
     logits = np.concatenate([_logits(record, classes) for record in records])
-    labels = np.array([classes.index(label) for record in records for label in record["labels"]])
-    calibration = fit_calibration(logits, labels)
-    shares = calibration.probabilities(logits).mean(0).tolist()
-    if rule == "likeliest" or (rule is None and len(classes) > 2):
-        shares = [1 / len(classes)] * len(classes)
-    if positive is None or len(classes) > 2:
-        return calibration, None, shares
-    # For calibrated probabilities, the positive class's share is the threshold with the best
-    # balanced accuracy. Searching the ROC curve for it would fit, and flatter, these very slides.
-    return calibration, shares[classes.index(positive)], shares
+    labels = task.encode([label for record in records for label in record["labels"]])
+    return task.calibrate(logits, labels, np.arange(len(labels)), call=rule)
 
 
 def out_of_fold(
@@ -62,13 +54,13 @@ def out_of_fold(
 ) -> list[OutOfFold]:
     """Return the calibrated prediction for each fold's validation slides, sorted by slide."""
     records = [read_json(fold / RECORD_FILE) for fold in folds]
-    calibration, threshold, shares = _calibrate(records, classes, positive, rule)
-    how = describe_call(classes, positive, threshold, shares)
+    calibration = _calibrate(records, classes, positive, rule)
+    how = calibration.describe()
     predictions = [
-        OutOfFold(slide_id, fold, p, call(p, classes, positive, threshold, shares), how)
+        OutOfFold(slide_id, fold, p, str(calibration.row(p)["predicted"]), how)
         for fold, record in enumerate(records)
         for slide_id, p in zip(
-            record["slide_ids"], calibration.probabilities(_logits(record, classes)), strict=True
+            record["slide_ids"], calibration.scores(_logits(record, classes)), strict=True
         )
     ]
     return sorted(predictions, key=lambda prediction: prediction.slide_id)
@@ -106,14 +98,10 @@ def save_model(
 ) -> None:
     """Write all that prediction needs into the folder `out`. It names no slide or patient."""
     records = [read_json(fold / RECORD_FILE) for fold in folds]
-    calibration, threshold, shares = _calibrate(records, classes, positive, rule)
+    calibration = _calibrate(records, classes, positive, rule)
     description = {
         "format_version": FORMAT_VERSION,
-        "classes": classes,
-        "positive": positive,
-        "threshold": threshold,
-        "shares": shares,
-        "calibration": asdict(calibration),
+        **calibration.to_json(),
         "novelty_limit": novelty_limit(np.concatenate([record["novelty"] for record in records])),
         "fold_outputs": [record["outputs"] for record in records],
         "linked": any(record["linked"] for record in records),

@@ -9,7 +9,6 @@ from hemil.config import AggregatorSettings, MaskSettings, TileSettings
 from hemil.device import pick_device
 from hemil.errors import HemilError, UnusableSlide
 from hemil.mil.bags import move, prepare
-from hemil.mil.calibration import Calibration, call
 from hemil.mil.ensemble import FORMAT_VERSION, fold_file
 from hemil.mil.evidence import support
 from hemil.mil.novelty import Novelty
@@ -17,14 +16,13 @@ from hemil.mil.registry import build_aggregator
 from hemil.mil.scaling import Scaler
 from hemil.mil.trainer import score
 from hemil.mil.weights import read_tensors
+from hemil.outcomes import Calibration, load_calibration
 from hemil.store import Bag, Prediction, check_format, read_json
 from hemil.store.bags import scales_differ
 
 UNLIKE_TRAINING = "unlike the training slides"
 FOLDS_DISAGREE = "folds disagree"
 NO_POSITIONS = "no tile positions, unlike the training slides"
-# Folds that straddle the threshold by less than this merely agree that the slide is borderline.
-DISAGREEMENT = 0.3
 
 
 class Fold:
@@ -94,11 +92,11 @@ class Model:
         shown = bag if self.linked else replace(bag, coords=None)
         readings = zip(*(fold.read(shown) for fold in self.folds), strict=True)
         logits, attention, supports = map(np.stack, readings)
-        probabilities = self.calibration.probabilities(logits.mean(0))
-        fold_probabilities = self.calibration.probabilities(logits)
+        probabilities = self.calibration.scores(logits.mean(0))
+        fold_probabilities = self.calibration.scores(logits)
         return Prediction(
             classes=self.classes,
-            predicted=self._call(probabilities),
+            predicted=str(self.calibration.row(probabilities)["predicted"]),
             probabilities=probabilities,
             fold_probabilities=fold_probabilities,
             attention=attention.mean(0).astype(np.float32),
@@ -134,16 +132,12 @@ class Model:
         if not np.isfinite(bag.features).all():
             raise UnusableSlide("its bag holds NaN or infinite features")
 
-    def _call(self, probabilities: np.ndarray) -> str:
-        return call(probabilities, self.classes, self.positive, self.threshold, self.shares)
-
     def _flags(self, bag: Bag, fold_probabilities: np.ndarray) -> list[str]:
         flags = [NO_POSITIONS] if self.linked and (bag.coords is None or bag.step is None) else []
         mean = bag.features.mean(0, dtype=np.float64)
         if np.mean([fold.novelty.distance(mean) for fold in self.folds]) > self.novelty_limit:
             flags.append(UNLIKE_TRAINING)
-        calls = set(map(self._call, fold_probabilities))
-        if len(calls) > 1 and np.ptp(fold_probabilities, axis=0).max() > DISAGREEMENT:
+        if self.calibration.disagree(fold_probabilities):
             flags.append(FOLDS_DISAGREE)
         return flags
 
@@ -172,7 +166,7 @@ def load_model(folder: str | Path) -> Model:
             colour_rule=saved["colour_rule"],
             encoder_name=saved["encoder_name"],
             encoder_folder=folder / "encoder" if saved["has_encoder"] else None,
-            calibration=Calibration(**saved["calibration"]),
+            calibration=load_calibration(saved),
             novelty_limit=saved["novelty_limit"],
             linked=saved["linked"],
             tile_um=saved.get("tile_um"),

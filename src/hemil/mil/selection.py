@@ -11,7 +11,7 @@ import numpy as np
 from jaxtyping import Bool, Float, Int64
 
 from hemil.config import AggregatorSettings
-from hemil.mil.calibration import log_softmax
+from hemil.outcomes.classes.calibration import log_softmax
 
 FOCAL_SHARES = np.linspace(0, 1, 11)
 # Logits this far behind in AUC get no share. Likelihood would give them one, merely to soften

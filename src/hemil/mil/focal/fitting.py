@@ -15,7 +15,6 @@ from torch.nn import functional as F
 
 from hemil.mil.aggregators.base import Examples
 from hemil.mil.bags import SAMPLE_TILES
-from hemil.mil.calibration import fit_calibration
 from hemil.mil.focal.kernel import choose_landmarks, fit_kernel, gather
 from hemil.mil.focal.mining import Contrast, Finding, find_telling_tiles
 from hemil.mil.focal.scorer import FocalScorer, Summary, summarise
@@ -23,6 +22,7 @@ from hemil.mil.folds import deal
 from hemil.mil.logistic import fit_logistic
 from hemil.mil.scaling import MAX_DIRECTIONS
 from hemil.mil.selection import auc, credible_mean
+from hemil.outcomes.classes.calibration import fit_calibration
 
 N_PARTS = 4
 MINING_RIDGE, KERNEL_RIDGE = 0.02, 0.1

@@ -1,0 +1,33 @@
+"""Classes in an order: grades and stages."""
+
+from typing import Any
+
+import numpy as np
+
+from hemil.outcomes.classes import Classes
+from hemil.outcomes.ordinal.calibration import OrdinalCalibration
+from hemil.outcomes.patients import Ids
+from hemil.outcomes.task import Outputs
+
+
+class Ordinal(Classes):
+    """`classes` run from the lowest to the highest, and none is `positive`."""
+
+    kind: str = "ordinal"
+
+    metric = "kappa"
+    chance = 0.0
+
+    def calibrate(
+        self,
+        outputs: Outputs,
+        y: np.ndarray,
+        patient_ids: Ids,
+        *,
+        coverage: float = 0.9,
+        call: str | None = None,
+    ) -> OrdinalCalibration:
+        return OrdinalCalibration.fit(self, outputs, y, np.asarray(patient_ids), coverage, call)
+
+    def load_calibration(self, saved: dict[str, Any]) -> OrdinalCalibration:
+        return OrdinalCalibration.from_json(self, saved)

@@ -1,0 +1,62 @@
+"""Time to an event, right-censored."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from hemil.outcomes.patients import Ids
+from hemil.outcomes.survival.calibration import RiskCalibration
+from hemil.outcomes.task import Columns, Outputs, Task
+
+
+class Survival(Task):
+    """`y` has a time and an event, 1 or 0, a row. The one output is a log relative hazard."""
+
+    kind: str = "survival"
+    time: str = "time"
+    event: str = "event"
+    """The sheet's two columns."""
+    unit: str | None = None
+    horizons: list[float]
+    """The times at which survival is predicted, in rising order."""
+
+    metric = "c_index"
+    chance = 0.5
+    outcome_columns = ("time", "event")
+
+    @property
+    def horizon_names(self) -> list[str]:
+        return [f"{horizon:.8g}" for horizon in self.horizons]
+
+    @property
+    def survival_columns(self) -> list[str]:
+        return [f"survival_{name}" for name in self.horizon_names]
+
+    @property
+    def score_columns(self) -> list[str]:
+        return ["risk"]
+
+    @property
+    def prediction_columns(self) -> list[str]:
+        return ["risk", "risk_group", *self.survival_columns]
+
+    def encode(self, outcomes: Sequence[Any]) -> np.ndarray:
+        return np.array(outcomes, np.float64).reshape(-1, 2)
+
+    def decode(self, y: np.ndarray) -> Columns:
+        return {"time": y[:, 0], "event": y[:, 1].astype(int)}
+
+    def calibrate(
+        self,
+        outputs: Outputs,
+        y: np.ndarray,
+        patient_ids: Ids,
+        *,
+        coverage: float = 0.9,
+        call: str | None = None,
+    ) -> RiskCalibration:
+        return RiskCalibration.fit(self, outputs, y, patient_ids)
+
+    def load_calibration(self, saved: dict[str, Any]) -> RiskCalibration:
+        return RiskCalibration(self, **saved["calibration"])

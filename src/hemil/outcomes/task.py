@@ -1,0 +1,104 @@
+"""What every kind of target provides.
+
+A network gives raw `outputs`. A calibration, fitted on out-of-fold outputs, makes them `scores`:
+probabilities, a value or a risk. The `calls` follow from the scores: a class, a set, an interval.
+"""
+
+from abc import ABC, abstractmethod
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any, ClassVar, TypeAlias
+
+import numpy as np
+from jaxtyping import Float
+from pydantic import BaseModel, ConfigDict
+
+Outcome: TypeAlias = str | float | tuple[float, bool]
+"""What is known of one case: a class, a value, or a time and whether it ended in the event."""
+Outputs: TypeAlias = Float[np.ndarray, "case output"]
+Scores: TypeAlias = Float[np.ndarray, "case score"]
+Columns: TypeAlias = dict[str, np.ndarray]
+
+
+class Task(BaseModel, ABC):
+    """One target, as the sheets and the config fix it."""
+
+    model_config = ConfigDict(frozen=True, extra="forbid")
+
+    name: str
+    kind: str
+
+    metric: ClassVar[str]
+    """The headline metric, by which models are compared. Higher is better."""
+    chance: ClassVar[float]
+    """Its value for predictions that know nothing."""
+    outcome_columns: ClassVar[tuple[str, ...]] = ("label",)
+
+    @property
+    @abstractmethod
+    def score_columns(self) -> list[str]:
+        """The columns that hold the scores; a network has one output for each."""
+
+    @property
+    @abstractmethod
+    def prediction_columns(self) -> list[str]:
+        """The columns of scores and calls, in the order of the tables."""
+
+    @abstractmethod
+    def encode(self, outcomes: Sequence[Any]) -> np.ndarray:
+        """Return the outcomes as one array, `y`, with a row for each."""
+
+    def decode(self, y: np.ndarray) -> Columns:
+        """Return the `outcome_columns` of `y`."""
+        return {"label": y}
+
+    @abstractmethod
+    def calibrate(
+        self,
+        outputs: Outputs,
+        y: np.ndarray,
+        patient_ids: Sequence[str] | np.ndarray,
+        *,
+        coverage: float = 0.9,
+        call: str | None = None,
+    ) -> "Calibration":
+        """Fit on out-of-fold outputs. `coverage` and `call` are as in the config's `evaluation`."""
+
+    @abstractmethod
+    def load_calibration(self, saved: dict[str, Any]) -> "Calibration":
+        """Undo `Calibration.to_json`."""
+
+
+@dataclass(frozen=True)
+class Calibration(ABC):
+    """All that is fitted on out-of-fold outputs and saved with a model."""
+
+    task: Task
+
+    @abstractmethod
+    def scores(self, outputs: Outputs) -> Scores: ...
+
+    @abstractmethod
+    def calls(self, scores: Scores) -> Columns: ...
+
+    @abstractmethod
+    def describe(self) -> str:
+        """Say how the call follows from the scores, so that a table's reader can repeat it."""
+
+    @abstractmethod
+    def disagree(self, fold_scores: Scores) -> bool:
+        """Whether the folds differ on one case by enough to distrust their mean."""
+
+    def columns(self, scores: Scores) -> Columns:
+        """Return the task's `prediction_columns`."""
+        found = dict(zip(self.task.score_columns, scores.T, strict=True)) | self.calls(scores)
+        return {name: found[name] for name in self.task.prediction_columns}
+
+    def row(self, scores: Float[np.ndarray, " score"]) -> dict[str, str | float]:
+        """Return the `columns` of one case."""
+        return {name: column.item() for name, column in self.columns(scores[None]).items()}
+
+    def to_json(self) -> dict[str, Any]:
+        """Return this calibration's entries in a `model.json`."""
+        fitted = dict(vars(self))
+        return {"task": fitted.pop("task").model_dump(mode="json"), "calibration": fitted}
