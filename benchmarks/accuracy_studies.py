@@ -9,7 +9,7 @@ from pathlib import Path
 import numpy as np
 
 from hemil.commands.run import snakemake_command
-from hemil.jobs.demo import STAINS, write_slide
+from hemil.demo import STAINS, write_slide
 from hemil.slide import open_slide
 from hemil.store import Row, read_table, write_table, write_text
 

@@ -12,8 +12,8 @@ import numpy as np
 
 from hemil.cohort import Study, load_study
 from hemil.config import Config, parse_config
+from hemil.demo import draw_slide, write_slide
 from hemil.evaluate import evaluate_study
-from hemil.jobs.demo import draw_slide, write_slide
 from hemil.report.heatmap import write_heatmap
 from hemil.slide import prepare_slide, read_grid, read_record, tile_cover
 from hemil.store import (

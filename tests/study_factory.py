@@ -8,8 +8,8 @@ from pathlib import Path
 import yaml
 
 from hemil.config import load_config
-from hemil.jobs.demo import write_cohort
-from hemil.jobs.planner import make_plan
+from hemil.demo import write_cohort
+from hemil.stages.planner import make_plan
 from hemil.store import read_table, write_table
 
 CHECKOUT = Path(__file__).resolve().parents[1]

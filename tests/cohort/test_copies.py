@@ -13,8 +13,8 @@ from sheet_factory import patients, places
 from hemil.cohort import save_splits
 from hemil.config import parse_config
 from hemil.errors import HemilError
-from hemil.jobs import likeness
-from hemil.jobs.cohort import open_study
+from hemil.stages.inspection import likeness
+from hemil.stages.inspection.study import open_study
 from hemil.store import Results, write_table
 
 

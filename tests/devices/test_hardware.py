@@ -11,7 +11,7 @@ from study_factory import CHECKOUT
 
 from hemil import hardware
 from hemil.device import UnusableGpu, halving, pick_device
-from hemil.jobs.gpus import check_gpus
+from hemil.engine.gpus import check_gpus
 
 P100 = V100 | {"name": "Tesla P100", "compute_cap": "6.0"}
 B200 = H100 | {"name": "NVIDIA B200", "compute_cap": "10.0"}

@@ -16,14 +16,14 @@ from safetensors.torch import save_file
 from study_factory import TINY, write_config
 
 from hemil.config import load_config
+from hemil.demo import write_cohort
 from hemil.encode import load_encoder
 from hemil.encode.consent import VARIABLE
+from hemil.engine.stamps import Stamps
 from hemil.errors import HemilError
-from hemil.jobs.demo import write_cohort
-from hemil.jobs.encoders import build_encoder
-from hemil.jobs.ownership import open_ledger
-from hemil.jobs.planner import make_plan
-from hemil.jobs.stamps import Stamps
+from hemil.stages.common.ownership import open_ledger
+from hemil.stages.encoders import build_encoder
+from hemil.stages.planner import make_plan
 from hemil.store import Results
 
 TILES = drawn_tiles(3, 32)

@@ -12,8 +12,8 @@ from study_factory import BIN, N_TEST, N_TRAIN, TINY, command, make_study, run, 
 
 import hemil
 from hemil.config import load_config
-from hemil.jobs import containers
-from hemil.jobs.planner import make_plan
+from hemil.engine import containers
+from hemil.stages.planner import make_plan
 from hemil.store import read_table
 
 ODD = "slides, 1:2"

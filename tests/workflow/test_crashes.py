@@ -62,8 +62,8 @@ def test_a_job_that_outlives_its_run_stops_when_the_next_one_starts(study):
     job = """
 import shutil, time
 from pathlib import Path
-from hemil.jobs.plan import load_plan
-from hemil.jobs.runner import run_job
+from hemil.engine.plan import load_plan
+from hemil.engine.runner import run_job
 from hemil.store import Results
 
 class Named(dict):

@@ -9,12 +9,12 @@ import yaml
 from fake_machine import V100, fit_cards
 from study_factory import CHECKOUT, command, make_study, run
 
+from hemil.engine import gpus, runner
+from hemil.engine.gpus import Claim, claim_for, claim_gpus, on_own_gpus
+from hemil.engine.plan import Job
+from hemil.engine.resources import run_minutes
 from hemil.errors import HemilError
 from hemil.hardware import find_cards, visible_gpus
-from hemil.jobs import gpus, runner
-from hemil.jobs.gpus import Claim, claim_for, claim_gpus, on_own_gpus
-from hemil.jobs.plan import Job
-from hemil.jobs.resources import run_minutes
 
 TWO = ["3", "5"]
 

@@ -15,10 +15,11 @@ import hemil
 from hemil.cli import main
 from hemil.config import Config, load_config
 from hemil.encode.feature_files import export_features
-from hemil.jobs import bags, fingerprints, slides
-from hemil.jobs.fingerprints import fingerprint
-from hemil.jobs.mixtures import tile_side
-from hemil.jobs.planner import make_plan
+from hemil.engine import fingerprints
+from hemil.engine.fingerprints import fingerprint
+from hemil.stages import bags, slides
+from hemil.stages.common.mixtures import tile_side
+from hemil.stages.planner import make_plan
 from hemil.store import read_bag, read_table, write_table
 
 GRID = np.argwhere(np.ones((3, 3)))

@@ -17,7 +17,7 @@ from packaging.specifiers import SpecifierSet
 from study_factory import BIN, CHECKOUT, TINY, run, write_config
 
 from hemil.config import parse_config
-from hemil.jobs.demo import draw_slide, write_slide
+from hemil.demo import draw_slide, write_slide
 from hemil.store import read_table, write_table
 
 PAGES = [CHECKOUT / "README.md", *sorted(CHECKOUT.glob("docs/*.md")), CHECKOUT / "config/README.md"]

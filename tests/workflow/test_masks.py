@@ -10,11 +10,11 @@ from outline_samples import geojson, ring
 from study_factory import due, make_study
 
 from hemil.config import MaskSettings, TileSettings, load_config
+from hemil.demo import TILES, draw_slide, write_slide
 from hemil.errors import HemilError
-from hemil.jobs import bags, listing, slides
-from hemil.jobs.demo import TILES, draw_slide, write_slide
-from hemil.jobs.planner import make_plan
 from hemil.slide import judge_tiles, open_slide, read_tiles, tile_slide
+from hemil.stages import bags, listing, slides
+from hemil.stages.planner import make_plan
 from hemil.store import read_bag, read_table
 
 

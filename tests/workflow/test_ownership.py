@@ -13,10 +13,10 @@ from hemil import HemilError
 from hemil.cli import main
 from hemil.commands.view import study_as_run
 from hemil.config import load_config
-from hemil.jobs.demo import draw_slide, write_cohort, write_slide
-from hemil.jobs.ownership import open_ledger
-from hemil.jobs.planner import make_plan
-from hemil.jobs.start import start_run
+from hemil.demo import draw_slide, write_cohort, write_slide
+from hemil.stages.common.ownership import open_ledger
+from hemil.stages.planner import make_plan
+from hemil.stages.start import start_run
 from hemil.store import Results, atomic, read_table, remove, write_text
 from hemil.store.results import SUMMARY_FILES
 

@@ -10,7 +10,7 @@ from study_factory import BIN, run
 
 import hemil
 from hemil.cli import main
-from hemil.jobs.demo import write_slide
+from hemil.demo import write_slide
 from hemil.store import read_bag, read_table
 
 MODEL = "results/models/simsiam/gat"

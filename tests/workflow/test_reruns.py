@@ -22,8 +22,8 @@ from study_factory import (
 )
 
 from hemil.config import load_config
-from hemil.jobs.demo import draw_slide, write_slide
-from hemil.jobs.planner import make_plan
+from hemil.demo import draw_slide, write_slide
+from hemil.stages.planner import make_plan
 from hemil.store import read_table, write_table
 
 ALL = {f"demo-{n:02d}" for n in range(N_TRAIN + N_TEST)}

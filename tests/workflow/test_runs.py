@@ -22,8 +22,8 @@ from study_factory import (
     write_config,
 )
 
-from hemil.jobs.demo import write_slide
-from hemil.jobs.start import lock_study
+from hemil.demo import write_slide
+from hemil.stages.start import lock_study
 from hemil.store import Bag, Results, read_table, write_bag, write_table
 
 

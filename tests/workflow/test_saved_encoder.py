@@ -10,10 +10,10 @@ from study_factory import TINY, write_config
 
 from hemil.cli import main
 from hemil.config import load_config
+from hemil.demo import write_slide
 from hemil.errors import HemilError
-from hemil.jobs.demo import write_slide
-from hemil.jobs.encoders import build_encoder
-from hemil.jobs.planner import make_plan
+from hemil.stages.encoders import build_encoder
+from hemil.stages.planner import make_plan
 from hemil.store import read_table, write_table
 
 ORIGINAL, IN_MODEL = "results/encoders/simsiam", "results/models/simsiam/gat/encoder"

@@ -8,10 +8,10 @@ from sklearn.metrics import roc_auc_score
 from hemil.config import Config
 from hemil.errors import HemilError
 from hemil.evaluate import evaluate_study
-from hemil.jobs import bags, listing, models, summaries
-from hemil.jobs.mixtures import feature_source
-from hemil.jobs.planner import make_plan
-from hemil.jobs.start import start_run
+from hemil.stages import bags, listing, models, summaries
+from hemil.stages.common.mixtures import feature_source
+from hemil.stages.planner import make_plan
+from hemil.stages.start import start_run
 from hemil.store import read_table, write_table
 
 

@@ -17,14 +17,15 @@ from hemil.config import parse_config
 from hemil.config.file import read_yaml
 from hemil.errors import HemilError
 from hemil.hardware import visible_gpus
-from hemil.jobs import containers, demo
-from hemil.jobs.failures import describe_failures
-from hemil.jobs.gpus import SLOTS_PER_GPU
-from hemil.jobs.plan import load_plan
-from hemil.jobs.planner import make_plan
-from hemil.jobs.resources import LONGEST_MINUTES, MEMORY_MB, estimate, run_minutes
-from hemil.jobs.start import lock_study
-from hemil.jobs.summaries import summary_paths
+from hemil.engine import containers
+from hemil import demo
+from hemil.stages.common.failures import describe_failures
+from hemil.engine.gpus import SLOTS_PER_GPU
+from hemil.engine.plan import load_plan
+from hemil.stages.planner import make_plan
+from hemil.engine.resources import LONGEST_MINUTES, MEMORY_MB, estimate, run_minutes
+from hemil.stages.start import lock_study
+from hemil.stages.summaries import summary_paths
 from hemil.store import Results, write_text
 
 # Conda environments hold hemil's dependencies, and find hemil itself by this.

@@ -1,4 +1,4 @@
-from hemil.jobs.encoders import build_encoder
-from hemil.jobs.runner import run_job
+from hemil.engine.runner import run_job
+from hemil.stages.encoders import build_encoder
 
 run_job(snakemake, build_encoder)

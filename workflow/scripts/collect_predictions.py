@@ -1,4 +1,4 @@
-from hemil.jobs.runner import run_summary
-from hemil.jobs.summaries import collect_predictions
+from hemil.engine.runner import run_summary
+from hemil.stages.summaries import collect_predictions
 
 run_summary(snakemake, collect_predictions)

@@ -1,4 +1,4 @@
-from hemil.jobs.heatmaps import draw_heatmaps
-from hemil.jobs.runner import run_job
+from hemil.engine.runner import run_job
+from hemil.stages.heatmaps import draw_heatmaps
 
 run_job(snakemake, draw_heatmaps)

@@ -1,4 +1,4 @@
-from hemil.jobs.bags import embed_slides
-from hemil.jobs.runner import run_job
+from hemil.engine.runner import run_job
+from hemil.stages.bags import embed_slides
 
 run_job(snakemake, embed_slides)

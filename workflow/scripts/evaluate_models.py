@@ -1,4 +1,4 @@
+from hemil.engine.runner import run_summary
 from hemil.evaluate import evaluate_study
-from hemil.jobs.runner import run_summary
 
 run_summary(snakemake, lambda plan: evaluate_study(plan.study, plan.config, plan.results))

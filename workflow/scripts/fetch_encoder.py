@@ -1,4 +1,4 @@
-from hemil.jobs.encoders import fetch_encoder
-from hemil.jobs.runner import run_job
+from hemil.engine.runner import run_job
+from hemil.stages.encoders import fetch_encoder
 
 run_job(snakemake, fetch_encoder)

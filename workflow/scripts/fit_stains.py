@@ -1,4 +1,4 @@
-from hemil.jobs.runner import run_job
-from hemil.jobs.slides import fit_stains
+from hemil.engine.runner import run_job
+from hemil.stages.slides import fit_stains
 
 run_job(snakemake, fit_stains)

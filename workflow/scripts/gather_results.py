@@ -1,4 +1,4 @@
-from hemil.jobs.runner import run_job
-from hemil.jobs.summaries import gather_results
+from hemil.engine.runner import run_job
+from hemil.stages.summaries import gather_results
 
 run_job(snakemake, gather_results)

@@ -1,4 +1,4 @@
-from hemil.jobs.bags import import_features
-from hemil.jobs.runner import run_job
+from hemil.engine.runner import run_job
+from hemil.stages.bags import import_features
 
 run_job(snakemake, import_features)

@@ -1,4 +1,4 @@
-from hemil.jobs.listing import list_slides
-from hemil.jobs.runner import run_job
+from hemil.engine.runner import run_job
+from hemil.stages.listing import list_slides
 
 run_job(snakemake, list_slides)

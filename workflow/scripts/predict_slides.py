@@ -1,4 +1,4 @@
-from hemil.jobs.models import predict_slides
-from hemil.jobs.runner import run_job
+from hemil.engine.runner import run_job
+from hemil.stages.models import predict_slides
 
 run_job(snakemake, predict_slides)

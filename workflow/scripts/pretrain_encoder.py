@@ -1,4 +1,4 @@
-from hemil.jobs.encoders import pretrain_encoder
-from hemil.jobs.runner import run_job
+from hemil.engine.runner import run_job
+from hemil.stages.encoders import pretrain_encoder
 
 run_job(snakemake, pretrain_encoder)

@@ -1,4 +1,4 @@
-from hemil.jobs.models import save_model
-from hemil.jobs.runner import run_job
+from hemil.engine.runner import run_job
+from hemil.stages.models import save_model
 
 run_job(snakemake, save_model)

@@ -1,8 +1,8 @@
 from pathlib import Path
 
-from hemil.jobs.gpus import check_gpus
-from hemil.jobs.runner import log_to
-from hemil.jobs.start import start_run
+from hemil.engine.gpus import check_gpus
+from hemil.engine.runner import log_to
+from hemil.stages.start import start_run
 
 with log_to(snakemake.log[0]):
     check_gpus(snakemake.params.gpus)

@@ -1,4 +1,4 @@
-from hemil.jobs.runner import run_job
-from hemil.jobs.slides import tile_slides
+from hemil.engine.runner import run_job
+from hemil.stages.slides import tile_slides
 
 run_job(snakemake, tile_slides)

@@ -1,4 +1,4 @@
-from hemil.jobs.models import train_fold
-from hemil.jobs.runner import run_job
+from hemil.engine.runner import run_job
+from hemil.stages.models import train_fold
 
 run_job(snakemake, train_fold)

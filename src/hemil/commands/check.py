@@ -47,8 +47,8 @@ def check_study(config: "Config") -> bool:
     from hemil.cohort.review import missing_inputs
     from hemil.cohort.summary import describe_study
     from hemil.cohort.words import counted
-    from hemil.jobs.cohort import open_study, outline_problems
-    from hemil.jobs.weights import source_problems
+    from hemil.stages.common.weights import source_problems
+    from hemil.stages.inspection.study import open_study, outline_problems
     from hemil.store import Results
 
     try:

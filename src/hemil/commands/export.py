@@ -37,7 +37,7 @@ def _refuse_to_replace(files: Iterable[Path]) -> None:
 
 def export_model(folder: Path, out: Path, overwrite: bool = False) -> None:
     """Write a zip file that unpacks to the model folder."""
-    from hemil.jobs.fingerprints import files_under
+    from hemil.engine.fingerprints import files_under
     from hemil.store import atomic
 
     if out.suffix.lower() != ".zip":
@@ -55,7 +55,7 @@ def export_model(folder: Path, out: Path, overwrite: bool = False) -> None:
 
 def _current_bags(folder: Path) -> list[Path]:
     """Return a folder's bags. In a study, older ones may be of an earlier encoder's making."""
-    from hemil.jobs.plan import load_plan, product
+    from hemil.engine.plan import load_plan, product
     from hemil.store import Results
     from hemil.store.ledger import is_partial
 

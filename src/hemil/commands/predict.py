@@ -17,7 +17,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> int:
-    from hemil.jobs.standalone import predict_to_folder
+    from hemil.inference import predict_to_folder
 
     n_predicted = predict_to_folder(args.model, args.slides, args.out, args.mpp, args.threads)
     return 0 if n_predicted else 1

@@ -26,9 +26,9 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def study_as_run(config: "Config", results: "Results") -> "Study":
     """Open the study, but never show results beside another question's labels or another scan."""
     from hemil.cohort.words import some
-    from hemil.jobs.cohort import open_study
-    from hemil.jobs.fingerprints import Fingerprints
-    from hemil.jobs.ownership import read_provenance
+    from hemil.engine.fingerprints import Fingerprints
+    from hemil.stages.common.ownership import read_provenance
+    from hemil.stages.inspection.study import open_study
 
     if not (provenance := read_provenance(results.root)):
         return open_study(config, results)
@@ -49,7 +49,7 @@ def study_as_run(config: "Config", results: "Results") -> "Study":
 
 def run(args: argparse.Namespace) -> int:
     from hemil.config import load_config
-    from hemil.jobs.demo import resolve
+    from hemil.demo import resolve
     from hemil.report.viewer import serve
 
     if not args.study.is_dir():

@@ -7,9 +7,9 @@ import torch
 
 from hemil.config import EncoderSettings
 from hemil.config.recipes import DINO
+from hemil.demo import draw_slide
 from hemil.encode import fetch_encoder
 from hemil.encode.spec import Tiles
-from hemil.jobs.demo import draw_slide
 from hemil.mil import TrainingSlide
 from hemil.store import Bag, write_bag
 

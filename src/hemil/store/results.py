@@ -1,8 +1,10 @@
 """Where each result of a study lives."""
 
 import re
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
+from functools import cached_property
 from pathlib import Path
+from typing import Self
 
 SUMMARY_FILES = (
     *("predictions.tsv", "fold_predictions.tsv", "site_predictions.tsv"),
@@ -15,7 +17,7 @@ RECORDS = ("slides.tsv", "splits.tsv", "provenance.json")
 """What says of which slides and settings the summaries are."""
 _FOLDERS = (
     *("masks", "overviews", "tiles", "records", "stains"),
-    *("encoders", "embeddings", "models", "scores", "heatmaps", "earlier"),
+    *("encoders", "embeddings", "models", "scores", "heatmaps", "targets", "earlier"),
 )
 _NAMES = {*SUMMARIES, *RECORDS, *_FOLDERS}
 
@@ -27,14 +29,25 @@ def is_result_name(name: str) -> bool:
 
 @dataclass(frozen=True)
 class Results:
-    """The paths under a results folder. Study-wide tables lie directly in `root`."""
+    """The paths under a study's results folder, as the study or one of its targets sees them."""
 
-    root: Path
+    study_root: Path
+    """Holds what all targets share: each slide's files, the encoders, `slides.tsv`, the splits."""
+    target: str = field(default="", kw_only=True)
+
+    def for_target(self, name: str) -> Self:
+        """Return a target's view. The question of a `label` study has the name ""."""
+        return replace(self, target=name)
+
+    @cached_property
+    def root(self) -> Path:
+        """Holds the target's models, scores, heatmaps, tables and report."""
+        return self.study_root / "targets" / self.target if self.target else self.study_root
 
     @property
     def state(self) -> Path:
         """The workflow's own records: plans, stamps and checkpoints."""
-        return self.root / ".state"
+        return self.study_root / ".state"
 
     @property
     def plan(self) -> Path:
@@ -52,27 +65,27 @@ class Results:
         return self.state / "model-fingerprints.json"
 
     def mask(self, slide_id: str) -> Path:
-        return self.root / "masks" / f"{slide_id}.png"
+        return self.study_root / "masks" / f"{slide_id}.png"
 
     def overview(self, slide_id: str) -> Path:
         """A small picture of the whole level-0 frame, which spares reports the slide itself."""
-        return self.root / "overviews" / f"{slide_id}.jpg"
+        return self.study_root / "overviews" / f"{slide_id}.jpg"
 
     def tiles(self, slide_id: str) -> Path:
-        return self.root / "tiles" / f"{slide_id}.tsv"
+        return self.study_root / "tiles" / f"{slide_id}.tsv"
 
     def record(self, slide_id: str) -> Path:
         """What tiling found out about a slide, or why it is excluded."""
-        return self.root / "records" / f"{slide_id}.json"
+        return self.study_root / "records" / f"{slide_id}.json"
 
     def stains(self, slide_id: str) -> Path:
-        return self.root / "stains" / f"{slide_id}.json"
+        return self.study_root / "stains" / f"{slide_id}.json"
 
     def encoder(self, encoder: str) -> Path:
-        return self.root / "encoders" / encoder
+        return self.study_root / "encoders" / encoder
 
     def bag(self, encoder: str, slide_id: str) -> Path:
-        return self.root / "embeddings" / encoder / f"{slide_id}.zarr"
+        return self.study_root / "embeddings" / encoder / f"{slide_id}.zarr"
 
     def model(self, encoder: str, aggregator: str) -> Path:
         return self.root / "models" / encoder / aggregator

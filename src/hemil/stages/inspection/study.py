@@ -12,10 +12,10 @@ from typing import Any
 
 from hemil.cohort import SlideRow, Study, load_study
 from hemil.config import Config
+from hemil.engine.fingerprints import digest, files_under
 from hemil.errors import HemilError
-from hemil.jobs.fingerprints import digest, files_under
-from hemil.jobs.lookalikes import near_in_detail, near_in_tone
 from hemil.progress import Progress
+from hemil.stages.inspection.lookalikes import near_in_detail, near_in_tone
 from hemil.store import Results, read_json, write_json
 
 MAX_THREADS = 8
@@ -97,7 +97,9 @@ def _status(column: str, path: Path) -> str:
 
 def _answer(question: str, file: File) -> Any:
     """Return `None` for a faulty file: tiling or importing says what is wrong with it."""
-    from hemil.jobs import likeness  # Loads the readers, which a planned study does not need.
+    from hemil.stages.inspection import (
+        likeness,  # Loads the readers, which a planned study does not need.
+    )
 
     readers: dict[tuple[str, str], Callable[[Path], Any]] = {
         ("glance", "path"): likeness.glance_at_slide,

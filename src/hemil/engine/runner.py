@@ -13,11 +13,11 @@ from pathlib import Path
 from typing import Any
 
 from hemil.encode.consent import allow_code
+from hemil.engine.gpus import claim_for, on_own_gpus
+from hemil.engine.plan import Job, Plan, load_plan
 from hemil.errors import HemilError
 from hemil.hardware import showing_only
-from hemil.jobs.failures import attempt
-from hemil.jobs.gpus import claim_for, on_own_gpus
-from hemil.jobs.plan import Job, Plan, load_plan
+from hemil.stages.common.failures import attempt
 from hemil.store import write_text
 
 logger = logging.getLogger(__name__)

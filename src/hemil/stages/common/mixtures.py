@@ -3,8 +3,8 @@
 from collections.abc import Iterable
 
 from hemil.cohort.words import counted, some
+from hemil.engine.plan import Plan, product
 from hemil.errors import HemilError
-from hemil.jobs.plan import Plan, product
 from hemil.store.bags import bag_attributes, scales_differ
 
 
@@ -38,7 +38,7 @@ def _tile_um(plan: Plan, encoder: str, slide_id: str) -> float | None:
     bag = plan.results.bag(encoder, slide_id)
     if "tile_um" in stamp.facts or not bag_attributes(bag).get("step"):
         return stamp.facts.get("tile_um")
-    from hemil.jobs.bags import imported_bag  # An earlier hemil did not note the scale.
+    from hemil.stages.bags import imported_bag  # An earlier hemil did not note the scale.
 
     return imported_bag(plan, plan.slides[slide_id]).tile_um
 

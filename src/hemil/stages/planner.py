@@ -11,16 +11,16 @@ from hemil.cohort.review import missing_inputs
 from hemil.cohort.words import refuse
 from hemil.config import Config, EncoderSettings
 from hemil.encode.kinds.simsiam import SimSiamSettings
+from hemil.engine.plan import FILE_COLUMNS, Job, Plan, new_run, product
+from hemil.engine.scheduling import LIGHT_JOB_FACTOR, Schedule
+from hemil.engine.stamps import Stamp
 from hemil.errors import HemilError
-from hemil.jobs.cohort import open_study, outline_problems
-from hemil.jobs.earlier import warn_of_new_masks
-from hemil.jobs.listing import is_listed
-from hemil.jobs.model_planner import plan_model, plan_predictions, plan_summaries
-from hemil.jobs.ownership import protect_users_files
-from hemil.jobs.plan import FILE_COLUMNS, Job, Plan, new_run, product
-from hemil.jobs.scheduling import LIGHT_JOB_FACTOR, Schedule
-from hemil.jobs.stamps import Stamp
-from hemil.jobs.weights import plan_weights
+from hemil.stages.common.earlier import warn_of_new_masks
+from hemil.stages.common.ownership import protect_users_files
+from hemil.stages.common.weights import plan_weights
+from hemil.stages.inspection.study import open_study, outline_problems
+from hemil.stages.listing import is_listed
+from hemil.stages.model_planner import plan_model, plan_predictions, plan_summaries
 from hemil.store import Results
 from hemil.store.results import RECORDS, SUMMARY_FILES
 

@@ -2,7 +2,7 @@
 
 from typing import NamedTuple
 
-from hemil.jobs.plan import Job
+from hemil.engine.plan import Job
 
 
 class Cost(NamedTuple):

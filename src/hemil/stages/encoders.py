@@ -5,11 +5,11 @@ from pathlib import Path
 
 from hemil.config import EncoderSettings
 from hemil.encode.kinds.simsiam import SimSiamSettings
+from hemil.engine.plan import Job, Plan, product
 from hemil.errors import HemilError
-from hemil.jobs.listing import refuse_many_exclusions
-from hemil.jobs.plan import Job, Plan, product
-from hemil.jobs.seen import note_seen, read_seen, refuse_leak, seen_in
-from hemil.jobs.weights import describe_files, weights_of
+from hemil.stages.common.seen import note_seen, read_seen, refuse_leak, seen_in
+from hemil.stages.common.weights import describe_files, weights_of
+from hemil.stages.listing import refuse_many_exclusions
 from hemil.store import remove
 
 

@@ -4,9 +4,9 @@ from collections.abc import Callable, Iterable
 from pathlib import Path
 from typing import Any
 
-from hemil.jobs.fingerprints import digest, files_under
-from hemil.jobs.plan import Job, Plan
-from hemil.jobs.stamps import Stamp
+from hemil.engine.fingerprints import digest, files_under
+from hemil.engine.plan import Job, Plan
+from hemil.engine.stamps import Stamp
 from hemil.slide import slide_files
 
 # Raise a stage's version when a change to the library changes what the stage makes.

@@ -12,9 +12,9 @@ from pydantic import TypeAdapter
 
 from hemil.cohort.study import SlideRow, Study
 from hemil.config import AggregatorSettings, Config, EncoderSettings
+from hemil.engine.fingerprints import Fingerprints, Status, changed, digest, statuses
+from hemil.engine.stamps import Stamp, Stamps
 from hemil.errors import HemilError
-from hemil.jobs.fingerprints import Fingerprints, Status, changed, digest, statuses
-from hemil.jobs.stamps import Stamp, Stamps
 from hemil.progress import Progress
 from hemil.store import Results, remove, write_text
 

@@ -6,11 +6,11 @@ from pathlib import Path
 
 from hemil.cohort.study import SlideRow
 from hemil.config.aggregators import KINDS
+from hemil.engine.fingerprints import digest
+from hemil.engine.plan import FILE_COLUMNS, product
+from hemil.engine.scheduling import LIGHT_JOB_FACTOR, Schedule
 from hemil.errors import HemilError
-from hemil.jobs.fingerprints import digest
-from hemil.jobs.plan import FILE_COLUMNS, product
-from hemil.jobs.scheduling import LIGHT_JOB_FACTOR, Schedule
-from hemil.jobs.summaries import summary_paths
+from hemil.stages.summaries import summary_paths
 from hemil.store.ledger import Ledger, Origin
 
 

@@ -4,11 +4,11 @@ from pathlib import Path
 
 from hemil import mil
 from hemil.cohort.study import SlideRow
+from hemil.engine.plan import Job, Plan, product
 from hemil.errors import HemilError
-from hemil.jobs.listing import refuse_many_exclusions
-from hemil.jobs.mixtures import feature_source, tile_side
-from hemil.jobs.plan import Job, Plan, product
 from hemil.slide import COLOUR_RULE
+from hemil.stages.common.mixtures import feature_source, tile_side
+from hemil.stages.listing import refuse_many_exclusions
 from hemil.store import read_bag, remove, write_json, write_prediction
 
 

@@ -10,12 +10,12 @@ from filelock import AcquireReturnProxy, FileLock, Timeout
 
 from hemil.cohort import save_splits
 from hemil.device import cpu_name
+from hemil.engine.plan import Plan
+from hemil.engine.scheduling import VERSIONS
 from hemil.errors import HemilError
 from hemil.hardware import visible_gpus
-from hemil.jobs.earlier import set_aside
-from hemil.jobs.ownership import open_ledger
-from hemil.jobs.plan import Plan
-from hemil.jobs.scheduling import VERSIONS
+from hemil.stages.common.earlier import set_aside
+from hemil.stages.common.ownership import open_ledger
 from hemil.store import Results, remove, write_json, write_text
 
 FORMAT_VERSION = 1

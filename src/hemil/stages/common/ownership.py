@@ -9,10 +9,10 @@ from pathlib import Path
 from typing import Any
 
 from hemil.cohort.words import refuse
+from hemil.engine.plan import FILE_COLUMNS, product
+from hemil.engine.scheduling import Schedule
+from hemil.engine.stamps import Stamps
 from hemil.errors import HemilError
-from hemil.jobs.plan import FILE_COLUMNS, product
-from hemil.jobs.scheduling import Schedule
-from hemil.jobs.stamps import Stamps
 from hemil.store import Results, read_json, remove, write_text
 from hemil.store.files import remove_partial_files
 from hemil.store.ledger import Ledger, Mark, entries

@@ -7,11 +7,11 @@ from hemil.cohort import Study
 from hemil.config import Config, EncoderSettings
 from hemil.encode.consent import module_file
 from hemil.encode.spec import read_spec
+from hemil.engine.plan import Plan, product
+from hemil.engine.scheduling import Schedule
+from hemil.engine.stamps import Stamp
 from hemil.errors import HemilError
-from hemil.jobs.plan import Plan, product
-from hemil.jobs.scheduling import Schedule
-from hemil.jobs.seen import refuse_leak
-from hemil.jobs.stamps import Stamp
+from hemil.stages.common.seen import refuse_leak
 
 
 def weights_of(encoder: EncoderSettings) -> str:

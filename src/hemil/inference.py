@@ -15,20 +15,20 @@ from hemil.cohort.sheets import group_rows
 from hemil.cohort.words import name_key, refuse
 from hemil.config import Config, EncoderSettings
 from hemil.config.slides import MAX_MPP, MIN_MPP
+from hemil.engine.fingerprints import fingerprint
+from hemil.engine.plan import Job, Plan, new_run, product
+from hemil.engine.scheduling import Schedule
+from hemil.engine.stamps import Stamp
 from hemil.errors import HemilError
-from hemil.jobs import bags, heatmaps, models, planner, slides
-from hemil.jobs.earlier import keep_earlier_predictions
-from hemil.jobs.fingerprints import fingerprint
-from hemil.jobs.listing import list_slides
-from hemil.jobs.model_planner import plan_predictions
-from hemil.jobs.ownership import adopt, open_ledger, protect_users_files, read_provenance
-from hemil.jobs.plan import Job, Plan, new_run, product
-from hemil.jobs.scheduling import Schedule
-from hemil.jobs.stamps import Stamp
-from hemil.jobs.start import lock_study
-from hemil.jobs.summaries import ensemble_rows, write_predictions
 from hemil.mil import Model, load_model
 from hemil.slide.files import IMAGE_SUFFIXES, slide_files, without_previews
+from hemil.stages import bags, heatmaps, models, planner, slides
+from hemil.stages.common.earlier import keep_earlier_predictions
+from hemil.stages.common.ownership import adopt, open_ledger, protect_users_files, read_provenance
+from hemil.stages.listing import list_slides
+from hemil.stages.model_planner import plan_predictions
+from hemil.stages.start import lock_study
+from hemil.stages.summaries import ensemble_rows, write_predictions
 from hemil.store import Results, remove
 from hemil.store.ledger import Ledger
 

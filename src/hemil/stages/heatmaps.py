@@ -1,6 +1,6 @@
 """The job that draws heatmaps from stored tile scores."""
 
-from hemil.jobs.plan import Job, Plan, product
+from hemil.engine.plan import Job, Plan, product
 from hemil.report.heatmap import write_heatmap
 from hemil.slide import read_record
 from hemil.store import read_prediction, remove

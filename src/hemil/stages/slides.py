@@ -1,7 +1,7 @@
 """Jobs that find each slide's tissue, tiles and stains."""
 
+from hemil.engine.plan import Job, Plan, product
 from hemil.errors import UnusableSlide
-from hemil.jobs.plan import Job, Plan, product
 from hemil.slide import prepare_slide, prepare_stains
 from hemil.store import remove
 

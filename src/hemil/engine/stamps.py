@@ -11,7 +11,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from hemil.jobs.fingerprints import files_under
+from hemil.engine.fingerprints import files_under
 from hemil.store import Results, remove, write_json
 from hemil.store.ledger import Ledger, entries
 

@@ -9,8 +9,8 @@ from hemil.cohort import SlideRow
 from hemil.cohort.words import name_key
 from hemil.config import EncoderSettings
 from hemil.encode.spec import SPEC_FILE
+from hemil.engine.plan import Plan, product
 from hemil.errors import HemilError
-from hemil.jobs.plan import Plan, product
 from hemil.store import Results, read_json, write_json
 
 RECORDS = ("patients", "slide_ids", "contents")

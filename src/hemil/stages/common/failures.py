@@ -9,8 +9,8 @@ from pathlib import Path
 from hemil.cohort.study import Study
 from hemil.config import Config
 from hemil.device import UnusableGpu
+from hemil.engine.plan import Job, Plan
 from hemil.errors import HemilError
-from hemil.jobs.plan import Job, Plan
 from hemil.store import write_text
 
 logger = logging.getLogger(__name__)

@@ -4,9 +4,9 @@ import logging
 from collections.abc import Callable
 from pathlib import Path
 
+from hemil.engine.plan import Job, Plan, product
+from hemil.engine.stamps import Stamp
 from hemil.errors import HemilError
-from hemil.jobs.plan import Job, Plan, product
-from hemil.jobs.stamps import Stamp
 from hemil.store import Row, read_table, write_table
 
 logger = logging.getLogger(__name__)

@@ -7,11 +7,17 @@ from contextlib import suppress
 from functools import partial
 from pathlib import Path
 
+from hemil.engine.plan import Job, Plan, product
 from hemil.errors import HemilError
-from hemil.jobs.failures import Model, as_finished, describe_failures, failures, finished_models
-from hemil.jobs.mixtures import unknown_scales
-from hemil.jobs.plan import Job, Plan, product
 from hemil.outcomes import load_calibration
+from hemil.stages.common.failures import (
+    Model,
+    as_finished,
+    describe_failures,
+    failures,
+    finished_models,
+)
+from hemil.stages.common.mixtures import unknown_scales
 from hemil.store import read_json, read_prediction, remove, write_table, write_text
 from hemil.store.ledger import Ledger
 from hemil.store.results import SUMMARY_FILES

@@ -3,8 +3,8 @@
 from dataclasses import replace
 
 from hemil.cohort.study import SlideRow
+from hemil.engine.plan import Job, Plan, product
 from hemil.errors import UnusableSlide
-from hemil.jobs.plan import Job, Plan, product
 from hemil.progress import Progress
 from hemil.slide import read_grid
 from hemil.store import Bag, remove, write_bag

@@ -10,7 +10,7 @@ from pathlib import Path
 
 import hemil
 from hemil import hardware
-from hemil.jobs.plan import FILE_COLUMNS, Plan
+from hemil.engine.plan import FILE_COLUMNS, Plan
 
 PACKAGE_IN_IMAGE = "/hemil/src/hemil"
 

@@ -7,8 +7,8 @@ from contextlib import suppress
 from itertools import count
 from pathlib import Path
 
-from hemil.jobs.ownership import read_provenance
-from hemil.jobs.plan import Plan, product
+from hemil.engine.plan import Plan, product
+from hemil.stages.common.ownership import read_provenance
 from hemil.store import atomic, read_table, remove
 from hemil.store.files import link_or_copy
 from hemil.store.ledger import Ledger, Origin, entries

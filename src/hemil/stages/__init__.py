@@ -1,0 +1,1 @@
+"""The steps from sheets to a report."""

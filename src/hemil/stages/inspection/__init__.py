@@ -1,0 +1,1 @@
+"""What a study's files tell before any job runs: copies, scanners and scales."""
