@@ -90,6 +90,11 @@ class Results:
     def model(self, encoder: str, aggregator: str) -> Path:
         return self.root / "models" / encoder / aggregator
 
+    def out_of_fold(self, encoder: str, aggregator: str, scheme: str) -> Path:
+        """A model's predictions of the training slides, by `fold` or `site_fold`."""
+        work = self.state / "work" / self.root.relative_to(self.study_root)
+        return work / "model" / encoder / aggregator / f"{scheme}.json"
+
     def scores(self, encoder: str, aggregator: str, slide_id: str) -> Path:
         return self.root / "scores" / encoder / aggregator / f"{slide_id}.npz"
 
