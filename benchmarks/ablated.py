@@ -3,10 +3,10 @@
 import torch
 
 from hemil.mil import Aggregator, Scores
-from hemil.mil.aggregators.gat import GraphAggregator
+from hemil.mil.kinds import gat
 
 
-class Ungated(GraphAggregator):
+class Ungated(gat.network()):
     """Every tile gets the same weight."""
 
     def pool(self, e: torch.Tensor) -> Scores:
@@ -14,5 +14,5 @@ class Ungated(GraphAggregator):
         return Scores(votes.mean(0), torch.full_like(votes[:, 0], 1 / len(votes)), votes)
 
 
-class SlideLossOnly(GraphAggregator):
+class SlideLossOnly(gat.network()):
     loss = Aggregator.loss

@@ -81,7 +81,7 @@ def make_model(encoder, out):
     from hemil.store import Bag, write_bag
 
     config, classes, work = Config(), ["normal", "tumor"], Path(out).with_suffix(".work")
-    settings = AggregatorSettings(kind=config.aggregators[0].kind, epochs=1)
+    settings = AggregatorSettings.model_validate({"kind": config.aggregators[0].kind, "epochs": 1})
     random, coords = np.random.default_rng(0), 256 * np.argwhere(np.ones((8, 8)))
     slides = [
         TrainingSlide(f"s{n}", f"s{n}", classes[n % 2], None, work / f"s{n}.zarr")

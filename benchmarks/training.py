@@ -27,7 +27,6 @@ from hemil.config.aggregators import KINDS
 from hemil.device import pick_device
 from hemil.mil import TrainingSlide
 from hemil.mil.bags import FoldBags
-from hemil.mil.registry import build_aggregator
 from hemil.mil.trainer import Trainer
 from hemil.store import Bag, read_bag, write_bag
 
@@ -46,11 +45,13 @@ def write_slides(folder, n_bags, n_tiles):
 
 
 def hemil_epoch(slides, kind, **keys):
-    settings = AggregatorSettings(kind=kind, min_draws=0, max_tiles=None, **keys)
+    settings = AggregatorSettings.model_validate(
+        dict(kind=kind, min_draws=0, max_tiles=None, **keys)
+    )
     labels, rows = np.array([int(slide.label) for slide in slides]), np.arange(len(slides))
     scratch = slides[0].bag.parent / "scratch"
     bags = FoldBags(slides, len(slides), settings, device=pick_device(), scratch=scratch)
-    network = build_aggregator(settings, bags.scaler.n_outputs, 2)
+    network = settings.build(bags.scaler.n_outputs, 2)
     trainer = Trainer(network, settings, bags, labels, rows, seed=0)
     return lambda: trainer.run_epoch(0)
 

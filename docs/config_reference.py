@@ -9,8 +9,7 @@ from pydantic import BaseModel
 from pydantic.fields import FieldInfo
 from pydantic_core import to_jsonable_python
 
-from hemil.config import Config
-from hemil.config.encoders import KINDS
+from hemil.config import Config, aggregators, encoders
 
 INTRO = """\
 # Config
@@ -28,6 +27,7 @@ aggregators: [gat, abmil, {name: gat-max, kind: gat, reduction: max}]
 evaluation: {folds: 5, group_by: site}
 ```
 """
+REGISTRIES = {"encoders": encoders.KINDS, "aggregators": aggregators.KINDS}
 BOUNDS = {"ge": "≥", "gt": ">", "le": "≤", "lt": "<"}
 
 
@@ -58,16 +58,16 @@ def row(name: str, field: FieldInfo) -> str:
     return f"| `{name}` | {shown} | {', '.join(allowed)} | {meaning.strip()} |"
 
 
-def encoder_rows() -> list[str]:
+def kind_rows(registry: dict[str, str]) -> list[str]:
     """Return a row for each key of the kinds, with those that take it."""
     kinds: dict[tuple[str, str | None], tuple[FieldInfo, list[str]]] = {}
-    for kind, source in KINDS.items():
+    for kind, source in registry.items():
         for name, field in resolve_name(source).model_fields.items():
             kinds.setdefault((name, field.description), (field, []))[1].append(f"`{kind}`")
     return [
         row(name, field)[:-1] + f"For {', '.join(takers)}. |"
         for (name, _), (field, takers) in kinds.items()
-        if len(takers) < len(KINDS)
+        if len(takers) < len(registry)
     ]
 
 
@@ -75,9 +75,7 @@ def section(title: str, model: type[BaseModel]) -> str:
     fields = sorted(model.model_fields.items(), key=lambda item: not item[1].is_required())
     head = [f"## {title}", "", model.__doc__ or "", "", "| Key | Default | Values | Meaning |"]
     rows = [row(*field) for field in fields]
-    return "\n".join(
-        [*head, "|---|---|---|---|", *rows, *encoder_rows() * (title == "encoders"), ""]
-    )
+    return "\n".join([*head, "|---|---|---|---|", *rows, *kind_rows(REGISTRIES.get(title, {})), ""])
 
 
 def render() -> str:

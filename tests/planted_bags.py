@@ -11,6 +11,10 @@ STEP = 256
 LESION = slice(0, 4)
 
 
+def settings_of(**entry):
+    return AggregatorSettings.model_validate(entry)
+
+
 def planted_bag(rng, label, n_tiles=12, shift=5.0):
     """Class 0 is noise; class c > 0 has feature c raised in its first tiles."""
     features = rng.normal(size=(n_tiles, N_FEATURES))

@@ -4,14 +4,12 @@ import math
 
 import pytest
 import torch
+from planted_bags import settings_of
 from torch.nn import functional as F
 
-from hemil.config import AggregatorSettings
 from hemil.config.aggregators import KINDS
 from hemil.mil import Tiles
-from hemil.mil.aggregators.clam import extremes
-from hemil.mil.aggregators.layers import dropout
-from hemil.mil.registry import build_aggregator
+from hemil.mil.layers.common import dropout, extremes
 
 PUBLISHED_SIZES = {
     "mean": 2_050,
@@ -30,8 +28,8 @@ def build(kind, n_classes=2, recipe="paper", **options):
     torch.manual_seed(0)
     if kind not in ("linear", "mean", "max"):
         options["width"] = 32
-    settings = AggregatorSettings(kind=kind, recipe=recipe, options=options)
-    return build_aggregator(settings, 6, n_classes)
+    settings = settings_of(kind=kind, recipe=recipe, options=options)
+    return settings.build(6, n_classes)
 
 
 def chain(n_tiles, dtype=torch.float32):
@@ -41,7 +39,7 @@ def chain(n_tiles, dtype=torch.float32):
 
 @pytest.mark.parametrize(("kind", "size"), PUBLISHED_SIZES.items())
 def test_parameter_counts_are_the_published_ones(kind, size):
-    network = build_aggregator(AggregatorSettings(kind=kind, recipe="paper"), 1024, 2)
+    network = settings_of(kind=kind, recipe="paper").build(1024, 2)
 
     assert sum(parameter.numel() for parameter in network.parameters()) == size
 

@@ -7,12 +7,11 @@ import numpy as np
 import pytest
 import torch
 from fake_cuda import fake_cuda
-from planted_bags import save, train
+from planted_bags import save, settings_of, train
 from sklearn.metrics import roc_auc_score
 
 from hemil import mil
-from hemil.config import AggregatorSettings
-from hemil.mil.aggregators.base import Examples, Tiles
+from hemil.mil.aggregator import Examples, Tiles
 from hemil.mil.focal.fitting import fit_focal
 from hemil.mil.focal.scorer import FocalScorer
 from hemil.mil.graph import link_tiles, sample_patches
@@ -144,7 +143,7 @@ def test_the_focal_branch_stays_out_where_no_spot_tells_the_label(tell):
 def test_a_halfs_labels_have_no_say_in_its_own_focal_share():
     rng, halves = np.random.default_rng(7), np.arange(40) // 20
     logits, focal = rng.normal(size=(3, 40, 2)), rng.normal(size=(40, 2))
-    labels, settings = focal.argmax(1), AggregatorSettings(kind="gat")
+    labels, settings = focal.argmax(1), settings_of(kind="gat")
 
     first, second = (
         Selection(settings, own, halves, focal).held_out(logits)
@@ -159,7 +158,7 @@ def test_a_halfs_labels_have_no_say_in_its_own_focal_share():
 def test_training_ends_early_only_where_the_focal_branch_decides_alone(graph_is_right):
     labels, halves = np.arange(80) % 2, np.arange(80) // 40
     focal = 2 * np.eye(2)[labels]
-    selection = Selection(AggregatorSettings(kind="gat"), labels, halves, focal)
+    selection = Selection(settings_of(kind="gat"), labels, halves, focal)
 
     assert selection.is_done(np.stack([graph_is_right * focal] * 4)) != graph_is_right
 

@@ -3,14 +3,13 @@
 import numpy as np
 import pytest
 import torch
+from planted_bags import settings_of
 from torch.nn import functional as F
 
-from hemil.config import AggregatorSettings
 from hemil.mil import Tiles
-from hemil.mil.aggregators import gat
-from hemil.mil.aggregators.graph_attention import GraphAttention
 from hemil.mil.graph import link_tiles
-from hemil.mil.registry import build_aggregator
+from hemil.mil.layers import graph as layers
+from hemil.mil.layers.graph import GraphAttention
 from hemil.mil.scaling import fit_scaler
 from hemil.store import Bag
 
@@ -54,12 +53,12 @@ def test_the_layer_equals_gatconv_in_outputs_and_gradients(graph):
 @pytest.mark.parametrize("pooling", ["sum", "normalised"])
 @pytest.mark.parametrize("reduction", ["mean", "max"])
 def test_the_papers_recipe_equals_the_dense_equations(reduction, pooling, monkeypatch):
-    monkeypatch.setattr(gat, "BLOCK_ELEMENTS", 100)
+    monkeypatch.setattr(layers, "BLOCK_ELEMENTS", 100)
     tiles = make_tiles()
-    settings = AggregatorSettings(
+    settings = settings_of(
         kind="gat", recipe="paper", reduction=reduction, pooling=pooling, options={"width": 8}
     )
-    network, e, n = build_aggregator(settings, 5, 3).double(), tiles.features, len(CELLS)
+    network, e, n = settings.build(5, 3).double(), tiles.features, len(CELLS)
     for layer in (network.layers.first, network.layers.second):
         h = layer.w(e)
         joined = torch.cat([h[:, None].expand(n, n, 8), h[None].expand(n, n, 8)], dim=2)
@@ -79,7 +78,7 @@ def test_the_papers_recipe_equals_the_dense_equations(reduction, pooling, monkey
 
 def test_the_default_depends_on_neither_tile_order_nor_the_amount_of_tissue():
     features, links = make_tiles()
-    network = build_aggregator(AggregatorSettings(kind="gat"), 5, 2).double().eval()
+    network = settings_of(kind="gat").build(5, 2).double().eval()
     twice = np.concatenate([CELLS, CELLS + 100])[::-1]
     doubled = torch.from_numpy(link_tiles(Bag(np.zeros((len(twice), 5)), twice, 1), "grid"))
 
@@ -91,7 +90,7 @@ def test_the_default_depends_on_neither_tile_order_nor_the_amount_of_tissue():
 @pytest.mark.parametrize(("recipe", "tile_share"), [("default", 0.75), ("paper", 0)])
 def test_only_the_default_also_trains_each_tile_on_its_slides_label(recipe, tile_share):
     tiles = make_tiles()
-    network = build_aggregator(AggregatorSettings(kind="gat", recipe=recipe), 5, 3).double().eval()
+    network = settings_of(kind="gat", recipe=recipe).build(5, 3).double().eval()
     of_slide, of_tiles = -network(tiles).logits.log_softmax(0)[2], 0
     if tile_share:
         of_tiles = -network.tile_head(network.layers(tiles)).log_softmax(1)[:, 2].mean()
@@ -104,8 +103,8 @@ def test_only_the_default_also_trains_each_tile_on_its_slides_label(recipe, tile
 
 
 def test_weights_of_format_1_which_lack_the_tile_head_give_the_same_scores():
-    tiles, settings = make_tiles(), AggregatorSettings(kind="gat")
-    saved, loaded = (build_aggregator(settings, 5, 2).double().eval() for _ in range(2))
+    tiles, settings = make_tiles(), settings_of(kind="gat")
+    saved, loaded = (settings.build(5, 2).double().eval() for _ in range(2))
 
     loaded.load_state_dict({k: v for k, v in saved.state_dict().items() if "tile_head" not in k})
 

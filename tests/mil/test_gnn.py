@@ -3,12 +3,11 @@
 import numpy as np
 import pytest
 import torch
+from planted_bags import settings_of
 
-from hemil.config import AggregatorSettings
 from hemil.errors import HemilError
 from hemil.mil import Tiles
 from hemil.mil.graph import link_tiles
-from hemil.mil.registry import build_aggregator
 from hemil.store import Bag
 
 CELLS = np.argwhere(np.random.default_rng(0).random((7, 8)) < 0.5)
@@ -17,8 +16,8 @@ DISTANCES = np.abs(CELLS[:, None] - CELLS).max(-1)
 
 
 def build(conv, **options):
-    settings = AggregatorSettings(kind="gnn", conv=conv, options={"layers": 1, **options})
-    return build_aggregator(settings, 5, 2).eval()
+    settings = settings_of(kind="gnn", conv=conv, options={"layers": 1, **options})
+    return settings.build(5, 2).eval()
 
 
 def test_a_bag_becomes_a_graph_of_touching_tiles():

@@ -5,12 +5,12 @@ import torch
 from sklearn.linear_model import LogisticRegression
 from sklearn.preprocessing import StandardScaler
 
-from hemil.mil.aggregators import linear
-from hemil.mil.aggregators.base import Examples, Tiles
+from hemil.mil.aggregator import Examples, Tiles
+from hemil.mil.kinds import linear
 
 
 def fitted_logits(bags, labels, patients):
-    network = linear.LinearModel(bags.shape[2], labels.max() + 1)
+    network = linear.network()(bags.shape[2], labels.max() + 1)
     network.fit(Examples(lambda row: Tiles(bags[row]), labels, patients), seed=0)
     return torch.stack([network(Tiles(bag)).logits.detach() for bag in bags])
 

@@ -2,9 +2,9 @@ from copy import deepcopy
 
 import pytest
 import torch
+from planted_bags import settings_of
 from torch import nn
 
-from hemil.config import AggregatorSettings
 from hemil.mil.optimiser import Optimiser
 
 RATE, DECAY, STEPS, EPOCHS = 0.02, 0.1, 10, 3
@@ -24,7 +24,7 @@ def test_steps_equal_those_of_torchs_own_optimisers_and_cosine_schedule(name):
     torch.manual_seed(0)
     ours = nn.Linear(4, 3).double()
     theirs, slow = deepcopy(ours), deepcopy(ours)
-    settings = AggregatorSettings(
+    settings = settings_of(
         kind="mean",
         optimizer=name,
         learning_rate=RATE,
@@ -54,7 +54,7 @@ def test_steps_equal_those_of_torchs_own_optimisers_and_cosine_schedule(name):
 def test_the_average_lies_within_the_noise_and_swaps_back():
     torch.manual_seed(0)
     layer = nn.Linear(200, 1, bias=False)
-    optimiser = Optimiser(layer, AggregatorSettings(kind="mean", learning_rate=0.1), 120)
+    optimiser = Optimiser(layer, settings_of(kind="mean", learning_rate=0.1), 120)
     for _ in range(480):
         (layer.weight - torch.randn(200)).square().sum().backward()
         optimiser.step()

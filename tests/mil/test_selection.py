@@ -4,10 +4,10 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+from planted_bags import settings_of
 from scipy.special import softmax
 from sklearn.metrics import log_loss, roc_auc_score
 
-from hemil.config import AggregatorSettings
 from hemil.mil import TrainingSlide
 from hemil.mil.folds import halve
 from hemil.mil.selection import Selection, balanced_loss, macro_auc
@@ -18,9 +18,7 @@ LABELS, HALVES = np.arange(24) % 2, np.arange(24) // 12
 
 
 def selection(labels=LABELS, **keys):
-    return Selection(
-        AggregatorSettings(kind="mean", **{"warmup_epochs": 0, **keys}), labels, HALVES
-    )
+    return Selection(settings_of(kind="mean", **{"warmup_epochs": 0, **keys}), labels, HALVES)
 
 
 def epochs_of(*margins):

@@ -11,7 +11,6 @@ from hemil import mil
 from hemil.config import AggregatorSettings, parse_config
 from hemil.config.aggregators import KINDS
 from hemil.errors import HemilError
-from hemil.mil.registry import build_aggregator
 
 MANUAL = Path(__file__).parents[2] / "docs" / "aggregators.md"
 
@@ -36,7 +35,6 @@ def test_a_recipe_fills_only_the_keys_left_out():
         "graph": "grid",
         "reduction": "max",
         "pooling": "sum",
-        "conv": "SAGEConv",
         "optimizer": "lookahead",
         "learning_rate": 2e-4,
         "final_learning_rate": None,
@@ -83,7 +81,7 @@ def test_a_wrong_entry_is_refused(entry, words):
 )
 def test_an_aggregator_that_cannot_be_built_is_explained(entry, words):
     with pytest.raises(HemilError, match=words):
-        build_aggregator(parse(entry), 4, 2)
+        parse(entry).build(4, 2)
 
 
 def test_the_manuals_own_class_trains_and_predicts(tmp_path, monkeypatch):

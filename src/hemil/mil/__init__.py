@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING
 from hemil.lazy import lazy_names
 
 if TYPE_CHECKING:
-    from hemil.mil.aggregators.base import Aggregator, Scores, Tiles
+    from hemil.mil.aggregator import Aggregator, Scores, Tiles
     from hemil.mil.ensemble import OutOfFold, out_of_fold, save_model
     from hemil.mil.folds import TrainingSlide
     from hemil.mil.model import Model, load_model
@@ -33,5 +33,5 @@ __getattr__ = lazy_names(
     folds=["TrainingSlide"],
     model=["Model", "load_model"],
     training=["train_fold"],
-    **{"aggregators.base": ["Aggregator", "Scores", "Tiles"]},
+    aggregator=["Aggregator", "Scores", "Tiles"],
 )

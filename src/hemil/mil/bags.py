@@ -10,10 +10,9 @@ from safetensors.torch import load_file, save_file
 from hemil.config import AggregatorSettings
 from hemil.device import fast_dtype
 from hemil.errors import HemilError
-from hemil.mil.aggregators.base import Tiles
+from hemil.mil.aggregator import Tiles
 from hemil.mil.folds import TrainingSlide
 from hemil.mil.graph import link_tiles
-from hemil.mil.registry import aggregator_class
 from hemil.mil.scaling import Scaler, fit_scaler
 from hemil.progress import Progress
 from hemil.store import Bag, read_bag
@@ -27,8 +26,7 @@ MIN_FAST_TILES = 256
 
 def prepare(bag: Bag, scaler: Scaler, settings: AggregatorSettings) -> Tiles:
     """Return the bag as the aggregator sees it, in training and in prediction."""
-    uses_graph = aggregator_class(settings.kind).uses_graph
-    links = link_tiles(bag, settings.graph) if uses_graph else None
+    links = link_tiles(bag, settings.tile_graph())
     features = scaler(torch.as_tensor(bag.features, dtype=torch.float32))
     return Tiles(features, None if links is None else torch.from_numpy(links))
 

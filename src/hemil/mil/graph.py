@@ -11,7 +11,7 @@ if TYPE_CHECKING:
     from torch import Tensor
     from torch_geometric.data import Data
 
-    from hemil.mil.aggregators.base import Tiles
+    from hemil.mil.aggregator import Tiles
 
 # Diagonal tiles are sqrt(2) steps apart and the next ring 2: 1.5 survives rounding and drift.
 REACH = 1.5

@@ -12,7 +12,6 @@ from hemil.mil.bags import move, prepare
 from hemil.mil.ensemble import FORMAT_VERSION, fold_file
 from hemil.mil.evidence import support
 from hemil.mil.novelty import Novelty
-from hemil.mil.registry import build_aggregator
 from hemil.mil.scaling import Scaler
 from hemil.mil.trainer import score
 from hemil.mil.weights import read_tensors
@@ -36,7 +35,7 @@ class Fold:
             self.scaler = Scaler(**saved["scaler"])
             self.novelty = Novelty(**{key: part.numpy() for key, part in saved["novelty"].items()})
             self.anchors = saved["evidence"]["anchors"].numpy()
-            self.network = build_aggregator(settings, self.scaler.n_outputs, len(columns))
+            self.network = settings.build(self.scaler.n_outputs, len(columns))
             self.network.load_state_dict(saved["network"])
         except (KeyError, TypeError, RuntimeError) as error:
             raise HemilError(

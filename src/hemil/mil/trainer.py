@@ -17,7 +17,7 @@ from torch import Tensor
 from hemil.config import AggregatorSettings
 from hemil.device import free_gpu_memory, halving, is_out_of_memory
 from hemil.errors import HemilError
-from hemil.mil.aggregators.base import Aggregator, Scores, Tiles
+from hemil.mil.aggregator import Aggregator, Scores, Tiles
 from hemil.mil.bags import FoldBags, move
 from hemil.mil.graph import sample_patches
 from hemil.mil.optimiser import Optimiser

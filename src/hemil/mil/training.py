@@ -10,13 +10,12 @@ from hemil.cohort.classes import choose_positive
 from hemil.config import AggregatorSettings
 from hemil.device import pick_device
 from hemil.errors import HemilError
-from hemil.mil.aggregators.base import Aggregator, Examples
+from hemil.mil.aggregator import Aggregator, Examples
 from hemil.mil.bags import MEMORY_BYTES, FoldBags
 from hemil.mil.evidence import fit_anchors, log_odds
 from hemil.mil.focal.scorer import FocalScorer
 from hemil.mil.folds import RECORD_FILE, WEIGHTS_FILE, TrainingSlide, deal, halve
 from hemil.mil.novelty import fit_novelty
-from hemil.mil.registry import build_aggregator
 from hemil.mil.selection import Selection, balanced_loss, macro_auc
 from hemil.mil.trainer import Trainer, score
 from hemil.mil.weights import write_tensors
@@ -60,7 +59,7 @@ def train_fold(
     )
 
     torch.manual_seed(seed)
-    network = build_aggregator(settings, bags.scaler.n_outputs, len(classes))
+    network = settings.build(bags.scaler.n_outputs, len(classes))
     score(network.to(bags.device), bags[0])  # A user's class shows its faults before training.
     patients = [slide.patient_id for slide in train]
     network.fit(Examples(bags.__getitem__, labels[train_rows], patients), seed)
@@ -152,7 +151,7 @@ def _train_first_stage(
     val_rows = np.flatnonzero(parts == 0)
     train_rows = np.flatnonzero(parts > 0) if parts.any() else val_rows
     selection = Selection(own, labels[val_rows], halve([train[i] for i in val_rows], train, seed))
-    stage = build_aggregator(own, bags.scaler.n_outputs, n_classes)
+    stage = own.build(bags.scaler.n_outputs, n_classes)
     trainer = Trainer(stage, own, bags, labels, train_rows, seed)
     trainer.fit(val_rows, selection, checkpoint / "stage.safetensors")
     network.get_submodule("stage").load_state_dict(stage.state_dict())

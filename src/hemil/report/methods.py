@@ -169,10 +169,12 @@ def _encoder(findings: Findings, encoder: EncoderSettings) -> str:
 
 
 def _links(findings: Findings, settings: AggregatorSettings) -> str:
-    if settings.graph != "self" and not findings.saved_model["linked"]:
+    if settings.identity()["graph"] != "self" and not findings.saved_model["linked"]:
         return f"{GRAPHS['self']}, as the training slides had no tile positions"
-    links = GRAPHS[settings.graph]
-    if settings.graph != "self" and (number := findings.n_unplaced(findings.lead.encoder)):
+    links = GRAPHS[settings.identity()["graph"]]
+    if settings.identity()["graph"] != "self" and (
+        number := findings.n_unplaced(findings.lead.encoder)
+    ):
         links += f", except in {counted(number, 'slide')} with no tile positions"
     return links
 
@@ -181,7 +183,7 @@ def _aggregator(findings: Findings, settings: AggregatorSettings) -> str:
     what = AGGREGATORS.get(settings.kind, f"the class {settings.kind}")
     details = [f"{key} {value}" for key, value in settings.options.items()]
     if settings.kind == "gnn":
-        details = [f"{settings.conv} layers, {_links(findings, settings)}", *details]
+        details = [f"{settings.identity()['conv']} layers, {_links(findings, settings)}", *details]
     if settings.kind == "gat":
         links = _links(findings, settings)
         printed = settings.options.get("printed", settings.recipe == "paper")
@@ -189,8 +191,8 @@ def _aggregator(findings: Findings, settings: AggregatorSettings) -> str:
         focal = not printed and settings.options.get("focal", True)
         details = [
             f"{layers}, {links}",
-            f"{settings.reduction} gates",
-            f"{settings.pooling} pooling",
+            f"{settings.identity()['reduction']} gates",
+            f"{settings.identity()['pooling']} pooling",
             *([] if printed else ["each tile also trained on its slide's label"]),
             *([FOCAL] if focal else []),
             *details,

@@ -33,7 +33,7 @@ def _own_code(kind: str) -> str | None:
 def plan_model(schedule: Schedule, encoder: str, aggregator: str) -> None:
     plan = schedule.plan
     entry = plan.aggregator(aggregator)
-    settings = entry.model_dump(mode="json") | {"code": _own_code(entry.kind)}
+    settings = entry.identity() | {"code": _own_code(entry.kind)}
     names = {"encoder": encoder, "aggregator": aggregator}
 
     def describe(slides: list[SlideRow]) -> list[tuple[str | None, ...]]:

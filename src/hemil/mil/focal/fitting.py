@@ -13,7 +13,7 @@ from jaxtyping import Bool, Float, Int64
 from torch import Tensor
 from torch.nn import functional as F
 
-from hemil.mil.aggregators.base import Examples
+from hemil.mil.aggregator import Examples
 from hemil.mil.bags import SAMPLE_TILES
 from hemil.mil.focal.kernel import choose_landmarks, fit_kernel, gather
 from hemil.mil.focal.mining import Contrast, Finding, find_telling_tiles

@@ -8,7 +8,7 @@ from jaxtyping import Bool, Float, Int64
 from torch import Tensor
 from torch.nn import functional as F
 
-from hemil.mil.aggregators.base import Examples
+from hemil.mil.aggregator import Examples
 from hemil.mil.focal.mining import Finding, take
 from hemil.mil.focal.scorer import N_LANDMARKS, kernel, on_sphere
 from hemil.mil.logistic import fit_logistic

@@ -15,7 +15,7 @@ from jaxtyping import Float, Int64
 from torch import Tensor
 from torch.nn import functional as F
 
-from hemil.mil.aggregators.base import Examples, Tiles
+from hemil.mil.aggregator import Examples, Tiles
 from hemil.mil.selection import auc
 
 N_ROUNDS = 6

@@ -8,7 +8,7 @@ from jaxtyping import Float, Int64
 from torch import Tensor, nn
 from torch.nn import functional as F
 
-from hemil.mil.aggregators.base import Scores, Tiles
+from hemil.mil.aggregator import Scores, Tiles
 from hemil.mil.scaling import MAX_DIRECTIONS
 
 N_LANDMARKS = 768

@@ -52,7 +52,8 @@ def _aggregator(config: Config, kind: str, reduction: str = "mean") -> str | Non
     entries = [
         entry
         for entry in config.aggregators
-        if (entry.kind, entry.reduction, entry.graph) == (kind, reduction, "grid")
+        if entry.identity().items()
+        >= {"kind": kind, "reduction": reduction, "graph": "grid"}.items()
     ]
     entries.sort(key=lambda entry: entry.recipe != "paper")
     return entries[0].name if entries else None

@@ -1,7 +1,7 @@
 """Layers that several aggregators share."""
 
 import torch
-from jaxtyping import Float
+from jaxtyping import Float, Int64
 from torch import Tensor, nn
 
 
@@ -41,3 +41,18 @@ class GatedAttention(nn.Module):
 def two_sided(logits: Float[Tensor, "*tile output"]) -> Float[Tensor, "*tile class"]:
     """Give a lone log-odds output one logit for each of its two classes."""
     return nn.functional.pad(logits, (1, 0)) if logits.shape[-1] == 1 else logits
+
+
+def extremes(attention: Float[Tensor, " tile"], k: int) -> Int64[Tensor, "2 k"]:
+    """Return the least and the most attended tiles, at most k each and never the same tile."""
+    k = min(k, len(attention) // 2)
+    order = attention.argsort(stable=True)
+    return torch.stack([order[:k], order[len(order) - k :]])
+
+
+def priority(tile_logits: Float[Tensor, "tile class"]) -> Float[Tensor, " tile"]:
+    """Return what tiles are ranked by, as log-odds: probabilities would tie at 1."""
+    if tile_logits.shape[1] == 2:
+        return tile_logits[:, 1] - tile_logits[:, 0]
+    ranked = tile_logits.sort(1, descending=True).values
+    return ranked[:, 0] - ranked[:, 1:].logsumexp(1)

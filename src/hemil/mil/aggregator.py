@@ -2,14 +2,12 @@
 
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
-from typing import Any, ClassVar, NamedTuple
+from typing import ClassVar, NamedTuple
 
 import numpy as np
 from jaxtyping import Float, Int64
 from torch import Tensor, nn
 from torch.nn import functional as F
-
-from hemil.config import AggregatorSettings
 
 
 class Tiles(NamedTuple):
@@ -55,11 +53,6 @@ class Aggregator(nn.Module):
     """A kind that is trained first and frozen in the submodule `stage`."""
     takes_steps: ClassVar[bool] = True
     """Whether gradient steps on `loss` follow `fit`."""
-
-    @classmethod
-    def options_from(cls, settings: AggregatorSettings) -> dict[str, Any]:
-        """Return the keyword arguments that the settings give this class."""
-        return dict(settings.options)
 
     def fit(self, examples: Examples, seed: int) -> None:
         """Set the weights that are not learnt by gradient steps. By default there are none."""

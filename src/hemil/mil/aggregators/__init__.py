@@ -1,1 +1,0 @@
-"""The aggregators, one a file. `hemil.config.aggregators.KINDS` lists them."""

@@ -1,0 +1,132 @@
+"""The paper's aggregator: graph attention between neighbours, then a global attention gate."""
+
+from functools import cache
+from statistics import fmean
+from typing import Any, ClassVar, Literal
+
+from jaxtyping import Float, Int64
+
+from hemil.config.aggregators import PAPER_RADAM, GraphSettings
+
+# Gates start nearly shut, where the sigmoid still has room to set one tile far above the rest.
+GATE_OFFSET = -3.0
+TILE_LOSS_SHARE = 0.75
+
+
+@cache
+def network() -> type:
+    import torch
+    from torch import Tensor, nn
+    from torch.nn import functional as F
+
+    from hemil.mil.aggregator import Aggregator, Examples, Scores, Tiles
+    from hemil.mil.focal.scorer import FocalScorer
+    from hemil.mil.layers.graph import GlobalGate, PrintedLayers, ResidualLayers
+
+    class GraphAggregator(Aggregator):
+        """With `printed`, Eq. 9 to 12 and a linear head.
+
+        Otherwise the layers are residual, and each gate has a term for its tile alone: the mean key
+        says little of a slide that is nearly all normal. And since any mean divides a lesion by the
+        size of its slide, a focal branch stands beside it.
+        """
+
+        uses_graph = True
+        unit: Float[Tensor, ""]
+        """What a sum of tiles is divided by. It is the same for all slides, so it only rescales the
+        head. Without it, thousands of tiles give first steps that shut every gate or overflow."""
+
+        def __init__(
+            self,
+            n_features: int,
+            n_classes: int,
+            reduction: str = "mean",
+            pooling: str = "normalised",
+            printed: bool = False,
+            width: int | None = None,
+            focal: bool = True,
+        ) -> None:
+            super().__init__()
+            width = width or (256 if printed else 64)
+            self.layers = (PrintedLayers if printed else ResidualLayers)(n_features, width)
+            self.gate = GlobalGate(width, reduction)
+            self.own_gate = None if printed else nn.Linear(width, 1)
+            self.v = nn.Linear(width, width, bias=False) if printed else None
+            self.head = nn.Linear(width, n_classes)
+            self.tile_head = None if printed else nn.Linear(width, n_classes)
+            self.pooling = pooling
+            self.focal = FocalScorer(n_features, n_classes) if focal and not printed else None
+            self.register_buffer("unit", torch.ones(()))
+            self.register_load_state_dict_pre_hook(GraphAggregator._allow_earlier_formats)
+
+        def fit(self, examples: Examples, seed: int) -> None:
+            if self.pooling == "sum":
+                self.unit.fill_(fmean(len(tiles.features) for tiles in examples))
+            if self.focal is not None:
+                from hemil.mil.focal.fitting import fit_focal  # Prediction does not need it.
+
+                fit_focal(self.focal, examples, seed)
+
+        def forward(self, tiles: Tiles) -> Scores:
+            scores = self.pool(self.layers(tiles))
+            return scores if self.focal is None else self.focal.mix_into(scores, tiles)
+
+        def pool(self, e: Float[Tensor, "tile width"]) -> Scores:
+            gates = self.gate(e)
+            if self.own_gate is not None:
+                gates = gates + self.own_gate(e)[:, 0] + GATE_OFFSET
+            # Dividing by the sum of the gates, in logs so that it cannot be 0/0.
+            weights = gates.sigmoid() if self.pooling == "sum" else F.logsigmoid(gates).softmax(0)
+            # The values and the head are both linear, so no tile needs its own value vector.
+            readout = self.head.weight if self.v is None else self.head.weight @ self.v.weight
+            votes = F.linear(e, readout).to(weights.dtype)
+            logits = (weights[:, None] * votes).sum(0) / self.unit + self.head.bias
+            return Scores(logits, weights, votes + self.head.bias)
+
+        def loss(self, tiles: Tiles, label: Int64[Tensor, ""]) -> Float[Tensor, ""]:
+            """Unless `printed`, each tile must also predict its slide's label.
+
+            That label is wrong for many tiles, but it trains the layers on all of them, not only on
+            the few that the gate favours. It has its own head: sharing the slide's costs accuracy.
+            """
+            e = self.layers(tiles)
+            loss = F.cross_entropy(self.pool(e).logits.float(), label)
+            if self.tile_head is None:
+                return loss
+            tile_loss = F.cross_entropy(self.tile_head(e).float(), label.expand(len(e)))
+            return torch.lerp(loss, tile_loss, TILE_LOSS_SHARE)
+
+        def _allow_earlier_formats(
+            self, weights: dict[str, Tensor], prefix: str, *_: object
+        ) -> None:
+            """Formats 1 and 2 lack these parts, which as built have no say in a prediction."""
+            for name, weight in self.state_dict().items():
+                if name.partition(".")[0] in ("tile_head", "focal", "unit"):
+                    weights.setdefault(prefix + name, weight)
+
+    return GraphAggregator
+
+
+class GatSettings(GraphSettings):
+    title = "a graph attention network"
+    default_keys: ClassVar = {
+        "features": "filtered",
+        "learning_rate": 1e-2,
+        "weight_decay": 2.0,
+        "bags_per_step": 8,
+        "epochs": 16,
+        "warmup_epochs": 7,
+        "min_draws": 192,
+        "max_tiles": 576,
+    }
+    paper_keys: ClassVar = PAPER_RADAM | {"pooling": "sum"}
+
+    reduction: Literal["mean", "max"] = "mean"
+    """How a tile's query-key products become its gate."""
+    pooling: Literal["normalised", "sum"] = "normalised"
+    """Whether the gated sum is divided by the sum of the gates."""
+
+    def arguments(self) -> dict[str, Any]:
+        return {"printed": self.recipe == "paper", **self.options} | self.model_dump(
+            include={"reduction", "pooling"}
+        )

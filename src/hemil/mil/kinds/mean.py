@@ -1,0 +1,30 @@
+"""Mean pooling, then one linear layer."""
+
+from functools import cache
+from typing import ClassVar
+
+from hemil.config.aggregators import AggregatorSettings
+
+
+@cache
+def network() -> type:
+    from torch import nn
+
+    from hemil.mil.aggregator import Aggregator, Scores, Tiles
+
+    class MeanPooling(Aggregator):
+        def __init__(self, n_features: int, n_classes: int) -> None:
+            super().__init__()
+            self.head = nn.Linear(n_features, n_classes)
+
+        def forward(self, tiles: Tiles) -> Scores:
+            tile_logits = self.head(tiles.features).float()
+            attention = tile_logits.new_full((len(tile_logits),), 1 / len(tile_logits))
+            return Scores(tile_logits.mean(0), attention, tile_logits)
+
+    return MeanPooling
+
+
+class MeanSettings(AggregatorSettings):
+    title = "a linear layer on the tiles' mean"
+    default_keys: ClassVar = {"learning_rate": 5e-3}

@@ -1,0 +1,1 @@
+"""The layers that aggregators are built from."""
