@@ -1,14 +1,17 @@
 """Simulate how often hemil's 95% intervals cover the truth, and its test rejects a true null."""
 
 import argparse
+import sys
 from collections import Counter
+from pathlib import Path
 
 import numpy as np
 from scipy.special import expit, ndtr, ndtri
 
 from hemil.evaluate import paired_auc
-from hemil.evaluate.cases import Cases
-from hemil.evaluate.metrics import Metrics
+
+sys.path.append(str(Path(__file__).resolve().parents[1] / "tests"))
+from predicted_cases import class_cases, classes_task
 
 # Positive patients, negative patients, slides a patient, true AUC.
 DESIGNS = [
@@ -30,7 +33,7 @@ def simulate(rng, n_positive, n_negative, n_slides, auc):
     for _ in range(2):
         noise = shared + np.sqrt(0.3) * rng.normal(size=len(labels))
         p = expit(2 * (noise + np.sqrt(2) * ndtri(auc) * (labels - 0.5)))
-        yield Cases(np.arange(len(p)), patients, labels, (p > 0.5) * 1, np.stack([1 - p, p], 1))
+        yield class_cases(labels, p, patients)
 
 
 def main():
@@ -43,15 +46,15 @@ def main():
     for n_positive, n_negative, n_slides, auc in DESIGNS:
         many = 300_000 // (n_positive + n_negative)
         population = next(simulate(rng, n_positive * many, n_negative * many, 1, auc))
-        truth = Metrics(population, "np", 1).values()
+        truth = classes_task("ab").metrics(population).values()
         truth |= {"auc": auc, "sensitivity": ndtr(ndtri(auc) / np.sqrt(2))}
         counts = Counter()
         for trial in range(args.trials):
             a, b = simulate(rng, n_positive, n_negative, n_slides, auc)
-            found = Metrics(a, "np", 1).estimates(n_resamples=args.resamples, seed=trial)
+            found = classes_task("ab").metrics(a).estimates(n_resamples=args.resamples, seed=trial)
             counts.update(m for m in SHOWN if found[m].low <= truth[m] <= found[m].high)
-            scores = a.probabilities[:, 1], b.probabilities[:, 1]
-            counts["test_size"] += paired_auc(a.labels, *scores, a.patient_ids).p < 0.05
+            scores = a.scores[:, 1], b.scores[:, 1]
+            counts["test_size"] += paired_auc(a.y, *scores, a.patient_ids).p < 0.05
         shares = (f"{counts[name] / args.trials:.3f}" for name in (*SHOWN, "test_size"))
         print(n_positive, n_negative, n_slides, auc, *shares, sep="\t")
 

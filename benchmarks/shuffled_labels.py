@@ -14,8 +14,8 @@ from hemil import mil
 from hemil.config import AggregatorSettings
 from hemil.config.aggregators import KINDS
 from hemil.evaluate import Estimate
-from hemil.evaluate.cases import Cases
-from hemil.evaluate.metrics import Metrics
+from hemil.outcomes import Classes
+from hemil.outcomes.predictions import Predictions
 from hemil.store import Bag, write_bag
 
 CLASSES = ["no", "yes"]
@@ -46,8 +46,12 @@ def out_of_fold_auc(kind: str, slides: list[mil.TrainingSlide], folder: Path) ->
         mil.train_fold(settings, train, val, CLASSES, seed=number, out=out, checkpoint=folder / "c")
     rows = mil.out_of_fold(folds, CLASSES, "yes")
     ids, p = np.array([int(r.slide_id) for r in rows]), np.array([r.probabilities for r in rows])
-    cases = Cases(ids, ids, ids % 2, p.argmax(1), p)
-    return Metrics(cases, CLASSES, 1).estimates(n_resamples=2000, seed=0)["auc"]
+    cases = Predictions(ids, ids, ids % 2, p, {"predicted": np.array(CLASSES)[p.argmax(1)]})
+    return (
+        Classes(name="label", classes=CLASSES, positive="yes")
+        .metrics(cases)
+        .estimates(n_resamples=2000, seed=0)["auc"]
+    )
 
 
 def main() -> None:

@@ -147,6 +147,7 @@ def _save_model(made, model, aggregator, rng):
         "positive": study.positive,
         "shares": [1 / len(study.classes)] * len(study.classes),
         "threshold": 0.5 if study.positive else None,
+        "calibration": {"slope": 1.0, "offsets": [0.0] * len(study.classes)},
         "linked": bool(study.slides[0].path),
         "settings": aggregator.model_dump(mode="json"),
     }

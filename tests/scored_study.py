@@ -1,9 +1,11 @@
 """A study's tables of predictions, made up, for the tests of metrics and of the paper's tables."""
 
 import numpy as np
+from predicted_cases import classes_task
 from scipy.special import softmax
 
 from hemil.cohort.study import SlideRow, Study
+from hemil.outcomes.classes.calibration import ClassCalibration
 from hemil.store import Results, write_json, write_table
 
 N_FOLDS = 3
@@ -33,10 +35,9 @@ def write_scored_study(root, slides, classes, models=(("net", "gat"), ("net", "m
     results, rng = Results(root), np.random.default_rng(0)
     tables = {"predictions": [], "fold_predictions": [], "site_predictions": []}
     for rank, (encoder, aggregator) in enumerate(models):
-        threshold = 0.5 if len(classes) == 2 else None
-        write_json(
-            results.model(encoder, aggregator) / "model.json", {"threshold": threshold, "shares": 1}
-        )
+        threshold, n = 0.5 if len(classes) == 2 else None, len(classes)
+        calibration = ClassCalibration(classes_task(classes), 1, [0] * n, threshold, [1] * n)
+        write_json(results.model(encoder, aggregator) / "model.json", calibration.to_json())
         for slide in slides:
             signal = np.array([name == slide.label for name in classes]) * 3 / (1 + rank)
             folds = softmax(signal + 2 * rng.normal(size=(N_FOLDS, len(classes))), axis=1)

@@ -5,7 +5,8 @@ from sklearn.metrics import roc_auc_score
 
 from hemil.errors import HemilError
 from hemil.evaluate import paired_auc
-from hemil.evaluate.comparisons import AucInfluence, holm
+from hemil.evaluate.comparisons import holm
+from hemil.outcomes.ranking import auc_influence
 
 RNG = np.random.default_rng(0)
 TRUTH = np.arange(70) < 30
@@ -67,7 +68,7 @@ def test_equal_models_differ_one_time_in_twenty(n_classes, n_slides, mixed):
         shared = 2 * truths + noise()
         scores = [special.softmax(shared + noise(), axis=1) for _ in range(2)]
         first = int(n_classes == 2)
-        a, b = (AucInfluence(truths[:, first:], s[:, first:], patients) for s in scores)
+        a, b = (auc_influence(truths[:, first:], s[:, first:], patients) for s in scores)
         rejected.append(a.minus(b).p < 0.05)
     assert 0.025 < np.mean(rejected) < 0.068
 

@@ -3,7 +3,7 @@ import pytest
 import shapely
 from sklearn.metrics import roc_auc_score
 
-from hemil.evaluate.lesions import Findings, OutlinedTiles, lesion_froc, tile_auc
+from hemil.evaluate.lesions import OutlinedTiles, SlideEvidence, lesion_froc, tile_auc
 
 BOOTSTRAP = {"n_resamples": 300, "seed": 0}
 ROW = np.stack([np.arange(10) * 100, np.zeros(10, int)], axis=1)
@@ -11,7 +11,7 @@ ROW = np.stack([np.arange(10) * 100, np.zeros(10, int)], axis=1)
 
 def find(boxes, evidence, mpp=1.0):
     outlines = shapely.union_all([shapely.box(left, 0, right, 100) for left, right in boxes])
-    return OutlinedTiles(outlines, ROW, 100, mpp).findings(np.array(evidence), "p")
+    return OutlinedTiles(outlines, ROW, 100, mpp).sort_evidence(np.array(evidence), "p")
 
 
 def test_tiles_and_peaks_by_hand():
@@ -38,19 +38,19 @@ def test_a_flat_slide_with_no_outlines_raises_one_false_alarm():
     assert lesion_froc([found], **BOOTSTRAP) is None
 
 
-def random_findings(rng, n_slides=30):
+def random_evidence(rng, n_slides=30):
     slides = []
     for number in range(n_slides):
         n_lesions, shift = rng.integers(1, 4) * (number % 2), 0.5 * rng.normal()
         scores = [(1.5, 5 * n_lesions), (0, 30), (1.5, n_lesions), (0, 12)]
         arrays = [np.round(rng.normal(mean + shift, size=size), 1) for mean, size in scores]
         arrays[2][rng.random(n_lesions) < 0.1] = -np.inf
-        slides.append(Findings(f"p{number}", *arrays))
+        slides.append(SlideEvidence(f"p{number}", *arrays))
     return slides
 
 
 def test_tile_auc_equals_scikit_learn():
-    slides = random_findings(np.random.default_rng(0))
+    slides = random_evidence(np.random.default_rng(0))
     inside = np.concatenate([slide.lesion_tiles for slide in slides])
     clear = np.concatenate([slide.clear_tiles for slide in slides])
     expected = roc_auc_score([1] * len(inside) + [0] * len(clear), [*inside, *clear])
@@ -69,13 +69,13 @@ def swept_froc(slides):
 
 @pytest.mark.parametrize("seed", range(3))
 def test_froc_equals_a_sweep_of_the_threshold(seed):
-    slides = random_findings(np.random.default_rng(seed), 40)
+    slides = random_evidence(np.random.default_rng(seed), 40)
     assert lesion_froc(slides, **BOOTSTRAP).value == pytest.approx(swept_froc(slides))
 
 
 def test_intervals_over_patients_cover_the_truth():
     rng = np.random.default_rng(0)
-    population = random_findings(rng, 4000)
+    population = random_evidence(rng, 4000)
     truths = {
         tile_auc: tile_auc(population, **BOOTSTRAP).value,
         lesion_froc: swept_froc(population),

@@ -2,15 +2,17 @@ import numpy as np
 import pytest
 from sklearn.metrics import roc_auc_score
 
-from hemil.evaluate.lesions import Findings, tile_auc, within_slide_auc
+from hemil.evaluate.lesions import SlideEvidence, tile_auc, within_slide_auc
 
 NONE = np.empty(0)
 
 
 def test_telling_slides_apart_is_no_localisation():
     rng = np.random.default_rng(0)
-    positive = [Findings(f"p{n}", rng.random(20), rng.random(80), NONE, NONE) for n in range(20)]
-    negative = [Findings(f"n{n}", NONE, rng.random(100) / 100, NONE, NONE) for n in range(80)]
+    positive = [
+        SlideEvidence(f"p{n}", rng.random(20), rng.random(80), NONE, NONE) for n in range(20)
+    ]
+    negative = [SlideEvidence(f"n{n}", NONE, rng.random(100) / 100, NONE, NONE) for n in range(80)]
 
     found = within_slide_auc(positive + negative, n_resamples=200, seed=0)
 

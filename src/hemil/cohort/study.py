@@ -4,6 +4,8 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, Literal
 
+from hemil.outcomes import Classes, Outcome, Task
+
 Split = Literal["train", "val", "test", "unlabelled"]
 Source = Literal["site", "scanner"]
 
@@ -42,6 +44,10 @@ class SlideRow:
     """Shared by patients who may be one person, and so stay together."""
 
     @property
+    def outcome(self) -> Outcome | None:
+        return self.label
+
+    @property
     def group_id(self) -> str:
         return self.group or self.patient_id
 
@@ -70,6 +76,10 @@ class Study:
     """Why no classifier can be trained. Tiling and embedding need no labels, and go on."""
     assignments: dict[str, Any] | None = field(default=None, repr=False, compare=False)
     """What `save_splits` remembers, patients who have left the sheets included."""
+
+    @property
+    def task(self) -> Task:
+        return Classes(name="label", classes=self.classes, positive=self.positive)
 
     @property
     def breakdown(self) -> Source:

@@ -1,15 +1,19 @@
-"""Whether two models differ in AUC on the same cases."""
+"""Whether two models differ on the same cases."""
 
-from collections.abc import Sequence
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from itertools import combinations
 from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import ArrayLike
 
 from hemil.errors import HemilError
-from hemil.evaluate.bootstrap import ALPHA
-from hemil.evaluate.cases import number_patients
-from hemil.evaluate.ranking import placements
+from hemil.evaluate.groups import Group, Line
+from hemil.outcomes import Task
+from hemil.outcomes.ranking import auc_influence
+
+PAIR = ("encoder_a", "aggregator_a", "encoder_b", "aggregator_b")
 
 
 class AucDifference(NamedTuple):
@@ -24,46 +28,6 @@ class AucDifference(NamedTuple):
     low: float
     high: float
     p: float
-
-
-class AucInfluence:
-    """A model's AUC and each patient's pull on it, from which variances follow.
-
-    This is DeLong's method, with a patient's slides summed as in Obuchowski (1997). `scores` has
-    a column per column of `truths`; with several, the AUC is their mean.
-    """
-
-    def __init__(self, truths: np.ndarray, scores: np.ndarray, patient_ids: np.ndarray) -> None:
-        patients, n_patients = number_patients(patient_ids)
-        aucs, class_sizes = [], []
-        pulls = np.zeros(len(patients))
-        for truth, column in zip(truths.T, scores.T, strict=True):
-            shares = placements(truth, column)
-            aucs.append(shares[truth].mean())
-            sizes = [len(np.unique(patients[side])) for side in (truth, ~truth)]
-            for side, size in zip((truth, ~truth), sizes, strict=True):
-                unbiased = np.sqrt(size / max(1, size - 1))
-                pulls[side] += (shares[side] - aucs[-1]) / side.sum() * unbiased
-            class_sizes.append(sizes)
-        self.auc = float(np.mean(aucs))
-        self._pulls = np.bincount(patients, pulls / len(aucs), n_patients)
-        self._degrees_of_freedom = np.min(class_sizes) - 1
-        # Two perfect models show no variance, yet are not proven equal. The floor is the error of
-        # as many coin flips as there are pairs of patients.
-        self._least_error = 0.5 / np.sqrt(np.prod(class_sizes, axis=1).sum())
-
-    def minus(self, other: "AucInfluence") -> AucDifference:
-        """Compare with another model on the same cases."""
-        from scipy.special import stdtr, stdtrit
-
-        difference = self.auc - other.auc
-        if self._degrees_of_freedom < 1:
-            return AucDifference(self.auc, other.auc, difference, np.nan, np.nan, np.nan)
-        error = max(np.linalg.norm(self._pulls - other._pulls), self._least_error)
-        margin = float(error * stdtrit(self._degrees_of_freedom, 1 - ALPHA / 2))
-        p = float(2 * stdtr(self._degrees_of_freedom, -abs(difference) / error))
-        low, high = max(-1.0, difference - margin), min(1.0, difference + margin)
-        return AucDifference(self.auc, other.auc, difference, low, high, p)
 
 
 def paired_auc(
@@ -82,8 +46,8 @@ def paired_auc(
         raise HemilError("`truth` must hold both 0 and 1 (or False and True), and nothing else.")
     if not np.isfinite([a, b]).all():
         raise HemilError("Some scores are NaN or infinite. Leave those slides out for both models.")
-    first, second = (AucInfluence(truth[:, None] == 1, s[:, None], patients) for s in (a, b))
-    return first.minus(second)
+    first, second = (auc_influence(truth[:, None] == 1, s[:, None], patients) for s in (a, b))
+    return AucDifference(*first.minus(second))
 
 
 def holm(p_values: Sequence[float]) -> list[float]:
@@ -93,3 +57,21 @@ def holm(p_values: Sequence[float]) -> list[float]:
     scaled = values[order] * np.arange(len(order), 0, -1)
     values[order] = np.minimum(1, np.maximum.accumulate(scaled))
     return values.tolist()
+
+
+def comparison_lines(groups: list[Group], task: Task) -> Iterator[Line]:
+    """Compare each pair of models on the cases that all models share."""
+    families = defaultdict(list)
+    for group in groups:
+        families[group.place["cohort"], group.split, group.level].append(group)
+    for (cohort, split, level), family in families.items():
+        shared = list(set.intersection(*(set(group.cases.ids.tolist()) for group in family)))
+        cases = {g.model: g.cases.take(np.isin(g.cases.ids, shared)) for g in family if shared}
+        found = {m: own for m in cases if (own := task.metrics(cases[m]).influence())}
+        pairs = {(*a, *b): found[a].minus(found[b]) for a, b in combinations(found, 2)}
+        adjusted = holm([difference.p for difference in pairs.values()])
+        for (names, difference), p_adjusted in zip(pairs.items(), adjusted, strict=True):
+            line: Line = {"cohort": cohort, "split": split, "level": level, "n": len(shared)}
+            line |= dict(zip(PAIR, names, strict=True)) | difference._asdict()
+            line |= {f"{task.metric}_a": difference.value_a, f"{task.metric}_b": difference.value_b}
+            yield line | {"metric": task.metric, "p_adjusted": p_adjusted}

@@ -1,136 +1,95 @@
 """The tables of predictions, cut into the sets of cases that are scored together."""
 
-from collections import defaultdict
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from dataclasses import dataclass, replace
-from typing import Literal, NamedTuple
 
 import numpy as np
+import pandas as pd
 
+from hemil.cohort.cases import cohorts_with_mixed_patients
 from hemil.cohort.study import Study
-from hemil.errors import HemilError
-from hemil.evaluate.cases import Cases, by_patient
-from hemil.store import Results, Row, read_json, read_table
+from hemil.evaluate.predictions import Model, read_predictions, saved_calibration
+from hemil.outcomes.predictions import Predictions
+from hemil.store import Results
 
 SPLITS = ("test", "val", "val-sites")
 POOLED = "(all)"
-
-
-class Model(NamedTuple):
-    encoder: str
-    aggregator: str
+Line = dict[str, object]
 
 
 @dataclass(frozen=True)
 class Group:
-    """One model's cases in one cohort or site, split and level."""
+    """One model's cases in one place, such as a cohort or a site, split and level."""
 
     model: Model
-    name: str
+    place: dict[str, str]
     split: str
     level: str
-    cases: Cases
-    folds: list[Cases]
+    cases: Predictions
+    folds: list[Predictions]
     note: str = ""
 
+    def line(self) -> Line:
+        return {**self.model._asdict(), **self.place, "split": self.split, "level": self.level}
 
-class Predictions:
-    """A study's predictions of labelled slides."""
+
+class Groups:
+    """A study's predictions of the slides that have an outcome."""
 
     def __init__(self, study: Study, results: Results) -> None:
-        self.classes = study.classes
-        self.positive = None if study.positive is None else study.classes.index(study.positive)
-        self._sites = {s.slide_id: getattr(s, study.breakdown) for s in study.slides}
+        self._study, self._task = study, study.task
+        names = {"predictions": False, "site_predictions": False, "fold_predictions": True}
+        rows = pd.concat(
+            read_predictions(results.root / f"{name}.tsv", study.task).assign(of_fold=of_fold)
+            for name, of_fold in names.items()
+        )
+        self.models = list(dict.fromkeys(map(Model, rows["encoder"], rows["aggregator"])))
+        self._calibrations = {model: saved_calibration(results, model) for model in self.models}
+        rows = rows[rows["split"].isin(SPLITS)]
+        self._rows = rows.sort_values("slide_id", kind="stable", ignore_index=True)
+        self._all = Predictions.from_table(self._rows, study.task)
         self._joined = {s.patient_id: s.group for s in study.slides if s.group}
-        self._rows = self._read(results, "predictions") + self._read(results, "site_predictions")
-        self._fold_rows = self._read(results, "fold_predictions")
-        self._models = list(dict.fromkeys(map(_model, self._rows)))
-        self._saved = {
-            model: read_json(results.model(*model) / "model.json") for model in self._models
-        }
-        labels = defaultdict(set)
-        for slide in study.slides:
-            if slide.label is not None:
-                labels[slide.patient_id].add(slide.label)
-        self._mixed_cohorts = {s.cohort for s in study.slides if len(labels[s.patient_id]) > 1}
-
-    def _read(self, results: Results, name: str) -> list[Row]:
-        path = results.root / f"{name}.tsv"
-        rows = [row for row in read_table(path) if row["label"] and row["split"] in SPLITS]
-        columns = [f"p_{name}" for name in self.classes]
-        for row in rows:
-            if not all(0 <= float(row[column] or "nan") <= 1 for column in columns):
-                raise HemilError(
-                    f"{path} has no valid probabilities for slide '{row['slide_id']}' from "
-                    f"{'/'.join(_model(row))}. Check that slide's features, and train again."
-                )
-        return rows
 
     def tested(self) -> dict[Model, set[str]]:
         """Return each model's test slides. An encoder may have had to exclude some."""
-        slide_ids: dict[Model, set[str]] = {model: set() for model in self._models}
-        for row in self._rows:
-            if row["split"] == "test":
-                slide_ids[_model(row)].add(row["slide_id"])
-        return slide_ids
+        rows = self._rows[self._rows["split"] == "test"]
+        by_model = rows.groupby(list(Model._fields))["slide_id"].agg(set)
+        return {model: by_model.get(model, set()) for model in self.models}
 
-    def groups(self, by: Literal["cohort", "site"]) -> Iterator[Group]:
-        """Yield groups by model, then split, then name; slides come before patients."""
-        pooled = self._splits_to_pool() if by == "cohort" else set()
-        rows, fold_rows = (
-            self._gather(table, by, pooled) for table in (self._rows, self._fold_rows)
+    def by_cohort(self) -> list[Group]:
+        """Cohorts are also pooled if one has a single outcome, as when each class has a sheet."""
+        rows = self._rows
+        n_outcomes = rows.groupby(["split", "cohort"])[self._task.outcome_columns[0]].nunique()
+        pooled = [s for s, own in n_outcomes.groupby("split") if len(own) > 1 and own.min() == 1]
+        rows = pd.concat([rows, rows[rows["split"].isin(pooled)].assign(cohort=POOLED)])
+        return list(self._groups(rows, ["cohort"]))
+
+    def by_site(self) -> list[Group]:
+        sites = {s.slide_id: getattr(s, self._study.breakdown) or None for s in self._study.slides}
+        return list(
+            self._groups(self._rows.assign(site=self._rows["slide_id"].map(sites)), ["site"])
         )
-        for key in sorted(rows, key=lambda k: (self._models.index(k[0]), SPLITS.index(k[2]), k[1])):
-            by_fold = defaultdict(list)
-            for row in fold_rows.get(key, []):
-                by_fold[row["fold"]].append(row)
-            slides = Cases.from_rows(rows[key], self.classes)
-            folds = [Cases.from_rows(by_fold[fold], self.classes) for fold in sorted(by_fold)]
-            group = Group(*key, "slide", slides, folds)
-            yield self._clustered(group)
-            mixed = any(row["cohort"] in self._mixed_cohorts for row in rows[key])
-            any_slide = mixed and self.positive is not None
-            yield self._clustered(self._by_patient(group, any_slide))
 
-    def _clustered(self, group: Group) -> Group:
-        """Resample patients who may be one person as one, so that copies narrow no interval."""
-        ids = np.array([self._joined.get(name, name) for name in group.cases.patient_ids], str)
-        return replace(group, cases=replace(group.cases, patient_ids=ids))
-
-    def _splits_to_pool(self) -> set[str]:
-        """Return the splits with a cohort of one class, as when each class has its own sheet."""
-        labels: dict[str, dict[str, set[str]]] = defaultdict(lambda: defaultdict(set))
-        for row in self._rows:
-            labels[row["split"]][row["cohort"]].add(row["label"])
-        return {
-            split
-            for split, cohorts in labels.items()
-            if len(cohorts) > 1 and min(map(len, cohorts.values())) == 1
-        }
-
-    def _gather(
-        self, rows: Iterable[Row], by: str, pooled: set[str]
-    ) -> dict[tuple[Model, str, str], list[Row]]:
-        gathered = defaultdict(list)
-        for row in rows:
-            model, split = _model(row), row["split"]
-            if name := row["cohort"] if by == "cohort" else self._sites[row["slide_id"]]:
-                gathered[model, name, split].append(row)
-            if split in pooled:
-                gathered[model, POOLED, split].append(row)
-        return gathered
-
-    def _by_patient(self, group: Group, any_slide: bool) -> Group:
-        rule = {key: self._saved[group.model][key] for key in ("threshold", "shares")}
-        patients, *folds = (
-            by_patient(slides, positive=self.positive, any_slide=any_slide, **rule)
-            for slides in (group.cases, *group.folds)
+    def _groups(self, rows: pd.DataFrame, place: list[str]) -> Iterator[Group]:
+        """Yield groups by model, then split, then place; slides come before patients."""
+        index, fold, of_fold = (np.asarray(c) for c in (rows.index, rows["fold"], rows["of_fold"]))
+        mixed = (
+            self._rows["cohort"].isin(cohorts_with_mixed_patients(self._study.slides)).to_numpy()
         )
-        note = "a patient is positive if any slide is" if any_slide else ""
-        if n_lost := len(np.unique(group.cases.patient_ids)) - len(patients):
-            note = f"{n_lost} left out: patients whose slides have different labels"
-        return Group(group.model, group.name, group.split, "patient", patients, folds, note)
-
-
-def _model(row: Row) -> Model:
-    return Model(row["encoder"], row["aggregator"])
+        members = rows.groupby([*Model._fields, "split", *place]).indices
+        for key in sorted(members, key=lambda key: (self.models.index(key[:2]), key[2:])):
+            own, model = members[key], Model(*key[:2])
+            whole, parts = index[own[~of_fold[own]]], own[of_fold[own]]
+            folds = [index[parts[fold[parts] == name]] for name in np.unique(fold[parts])]
+            slides = [self._all.take(some) for some in (whole, *folds)]
+            calibration, is_mixed = self._calibrations[model], mixed[whole].any()
+            merged = [self._task.by_patient(some, calibration, is_mixed) for some in slides]
+            for level, (cases, *by_fold), note in (
+                ("slide", slides, ""),
+                ("patient", [patients for patients, _ in merged], merged[0][1]),
+            ):
+                # Patients who may be one person are resampled as one: copies narrow no interval.
+                joined = [self._joined.get(name, name) for name in cases.patient_ids.tolist()]
+                cases = replace(cases, patient_ids=np.array(joined, str))
+                where = dict(zip(place, key[3:], strict=True))
+                yield Group(model, where, key[2], level, cases, by_fold, note)

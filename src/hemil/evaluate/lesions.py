@@ -10,9 +10,9 @@ from scipy.sparse import coo_array
 from scipy.sparse.csgraph import connected_components
 from scipy.spatial import KDTree
 
-from hemil.evaluate.bootstrap import Bounds, Estimate, Resamples, Share, estimate
-from hemil.evaluate.cases import number_patients
-from hemil.evaluate.ranking import Auc, placements
+from hemil.outcomes.bootstrap import Bounds, Estimate, Resamples, Share, estimate
+from hemil.outcomes.patients import number_patients
+from hemil.outcomes.ranking import Auc, auc
 from hemil.slide import tile_cover
 
 FALSE_ALARMS_PER_SLIDE = (0.25, 0.5, 1, 2, 4, 8)
@@ -22,7 +22,7 @@ NO_COVER = 1e-6
 
 
 @dataclass(frozen=True)
-class Findings:
+class SlideEvidence:
     """One model's evidence on one slide, sorted by what the outlines say."""
 
     patient_id: str
@@ -62,7 +62,7 @@ class OutlinedTiles:
         tiles, hit_parts = tree.query(shapely.box(*corners.T), "intersects")
         self._hit_tiles, self._hit_lesions = touched[tiles], lesion_of_part[hit_parts]
 
-    def findings(self, evidence: Float[np.ndarray, " tile"], patient_id: str) -> Findings:
+    def sort_evidence(self, evidence: Float[np.ndarray, " tile"], patient_id: str) -> SlideEvidence:
         # A peak is a tile that no neighbour beats. Of equals the first wins, so that a flat
         # region is not a crowd of false alarms.
         first, second = self._neighbours.T
@@ -73,12 +73,12 @@ class OutlinedTiles:
         np.maximum.at(lesions, self._hit_lesions, peaks[self._hit_tiles])
         clear = self._cover <= NO_COVER
         inside = self._cover >= LESION_COVER
-        return Findings(
+        return SlideEvidence(
             patient_id, evidence[inside], evidence[clear], lesions, evidence[is_peak & clear]
         )
 
 
-def tile_auc(slides: Sequence[Findings], *, n_resamples: int, seed: int) -> Estimate | None:
+def tile_auc(slides: Sequence[SlideEvidence], *, n_resamples: int, seed: int) -> Estimate | None:
     """Return the AUC over the tiles of all slides; `None` without tiles of both kinds."""
     patients, n_patients = number_patients([slide.patient_id for slide in slides])
     groups = [tiles for slide in slides for tiles in (slide.lesion_tiles, slide.clear_tiles)]
@@ -86,13 +86,19 @@ def tile_auc(slides: Sequence[Findings], *, n_resamples: int, seed: int) -> Esti
     truth = np.repeat(np.tile([True, False], len(slides)), sizes)
     if truth.all() or not truth.any():
         return None
-    auc = Auc(truth, np.concatenate(groups), np.repeat(patients.repeat(2), sizes), n_patients)
+    tiles = Auc(truth, np.concatenate(groups), np.repeat(patients.repeat(2), sizes), n_patients)
     return estimate(
-        lambda block: {"auc": auc.bounds(block)}, n_patients, 1, n_resamples=n_resamples, seed=seed
+        lambda block: {"auc": tiles.bounds(block)},
+        n_patients,
+        1,
+        n_resamples=n_resamples,
+        seed=seed,
     )["auc"]
 
 
-def within_slide_auc(slides: Sequence[Findings], *, n_resamples: int, seed: int) -> Estimate | None:
+def within_slide_auc(
+    slides: Sequence[SlideEvidence], *, n_resamples: int, seed: int
+) -> Estimate | None:
     """Return the mean of each slide's own tile AUC; `None` if no slide has both kinds of tile.
 
     Telling slides apart raises the pooled AUC even if the tiles are scored at random; not this one.
@@ -104,7 +110,7 @@ def within_slide_auc(slides: Sequence[Findings], *, n_resamples: int, seed: int)
     for slide in slides:
         scores = np.concatenate([slide.lesion_tiles, slide.clear_tiles])
         truth = np.arange(len(scores)) < len(slide.lesion_tiles)
-        aucs.append(placements(truth, scores)[truth].mean())
+        aucs.append(auc(truth, scores))
     patients, n_patients = number_patients([slide.patient_id for slide in slides])
     mean = Share(np.array(aucs), patients, n_patients)
     return estimate(
@@ -112,7 +118,7 @@ def within_slide_auc(slides: Sequence[Findings], *, n_resamples: int, seed: int)
     )["auc"]
 
 
-def lesion_froc(slides: Sequence[Findings], *, n_resamples: int, seed: int) -> Estimate | None:
+def lesion_froc(slides: Sequence[SlideEvidence], *, n_resamples: int, seed: int) -> Estimate | None:
     """Return the mean share of lesions found at `FALSE_ALARMS_PER_SLIDE`; `None` if none exist."""
     patients, n_patients = number_patients([slide.patient_id for slide in slides])
     scores = np.concatenate([slide.lesions for slide in slides])

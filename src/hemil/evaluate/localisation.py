@@ -8,8 +8,14 @@ import shapely
 
 from hemil.cohort.study import SlideRow, Study
 from hemil.config import EvaluationSettings
-from hemil.evaluate.groups import Model
-from hemil.evaluate.lesions import Findings, OutlinedTiles, lesion_froc, tile_auc, within_slide_auc
+from hemil.evaluate.lesions import (
+    OutlinedTiles,
+    SlideEvidence,
+    lesion_froc,
+    tile_auc,
+    within_slide_auc,
+)
+from hemil.evaluate.predictions import Model
 from hemil.progress import Progress
 from hemil.slide import read_outlines, read_record
 from hemil.store import Results, read_prediction
@@ -26,7 +32,7 @@ def localisation_rows(
     results: Results,
 ) -> Iterator[dict[str, object]]:
     """Yield each model's tile AUC and lesion FROC on those of `slides` that it was tested on."""
-    findings: dict[Model, list[Findings]] = defaultdict(list)
+    scored: dict[Model, list[SlideEvidence]] = defaultdict(list)
     left_out: dict[Model, Counter[str]] = defaultdict(Counter)
     progress = Progress("Scoring heatmaps", len(slides), "slides")
     for slide in slides:
@@ -36,11 +42,11 @@ def localisation_rows(
             if isinstance(outcome, str):
                 left_out[model][outcome] += 1
             else:
-                findings[model].append(outcome)
+                scored[model].append(outcome)
         progress.advance()
 
     for model in tested:
-        found = findings[model]
+        found = scored[model]
         note = "; ".join(f"{n} left out: {why}" for why, n in sorted(left_out[model].items()))
         n_tiles = sum(len(slide.lesion_tiles) + len(slide.clear_tiles) for slide in found)
         n_lesions = sum(len(slide.lesions) for slide in found)
@@ -57,8 +63,8 @@ def localisation_rows(
 
 def _score_slide(
     study: Study, slide: SlideRow, truth: Lesions | str, models: list[Model], results: Results
-) -> Iterator[tuple[Model, Findings | str]]:
-    """Yield each model's findings on a slide, or why there are none."""
+) -> Iterator[tuple[Model, SlideEvidence | str]]:
+    """Yield each model's evidence on a slide, or why there is none."""
     tiles = None
     for model in models:
         if isinstance(truth, str):
@@ -72,7 +78,7 @@ def _score_slide(
         if tiles is None or tiles.size != size or not np.array_equal(tiles.coords, coords):
             tiles = OutlinedTiles(truth[0], coords, size, truth[1])
         column = prediction.classes.index(study.positive or str(slide.label))
-        yield model, tiles.findings(prediction.evidence[:, column], slide.patient_id)
+        yield model, tiles.sort_evidence(prediction.evidence[:, column], slide.patient_id)
 
 
 def read_lesions(

@@ -7,11 +7,15 @@ probabilities, a value or a risk. The `calls` follow from the scores: a class, a
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any, ClassVar, TypeAlias
+from typing import TYPE_CHECKING, Any, ClassVar, TypeAlias
 
 import numpy as np
 from jaxtyping import Float
 from pydantic import BaseModel, ConfigDict
+
+if TYPE_CHECKING:
+    from hemil.outcomes.metrics import Metrics
+    from hemil.outcomes.predictions import Predictions
 
 Outcome: TypeAlias = str | float | tuple[float, bool]
 """What is known of one case: a class, a value, or a time and whether it ended in the event."""
@@ -33,6 +37,10 @@ class Task(BaseModel, ABC):
     chance: ClassVar[float]
     """Its value for predictions that know nothing."""
     outcome_columns: ClassVar[tuple[str, ...]] = ("label",)
+    text_columns: ClassVar[tuple[str, ...]] = ()
+    """Those of the `prediction_columns` that are no numbers."""
+    has_lesions: ClassVar[bool] = False
+    """Whether heatmaps can be scored against outlines."""
 
     @property
     @abstractmethod
@@ -67,6 +75,32 @@ class Task(BaseModel, ABC):
     @abstractmethod
     def load_calibration(self, saved: dict[str, Any]) -> "Calibration":
         """Undo `Calibration.to_json`."""
+
+    @property
+    @abstractmethod
+    def metric_names(self) -> list[str]: ...
+
+    @abstractmethod
+    def metrics(self, cases: "Predictions") -> "Metrics": ...
+
+    def lacking(self, y: np.ndarray) -> list[str]:
+        """Say what these outcomes lack, for want of which some metrics are undefined."""
+        return []
+
+    def by_patient(
+        self, slides: "Predictions", calibration: "Calibration", mixed: bool
+    ) -> tuple["Predictions", str]:
+        """Return each patient's mean scores, and a note on any other rule or on who is left out.
+
+        `mixed` says whether any patient of the cohort has slides of different outcomes. One rule
+        serves them all: one chosen by a patient's own outcomes would leak those into the scores.
+        """
+        own = slides.of_patients()
+        patients = own.merge(own.first(own.slides.y), own.mean(own.slides.scores), calibration)
+        patients = patients.take(own.agree(own.slides.y))
+        n_lost = len(own.ids) - len(patients)
+        note = f"{n_lost} left out: patients whose slides have different labels"
+        return patients, note if n_lost else ""
 
 
 @dataclass(frozen=True)

@@ -6,8 +6,10 @@ from typing import Any
 import numpy as np
 
 from hemil.outcomes.classes.calibration import ClassCalibration
+from hemil.outcomes.classes.metrics import OVERALL, PER_CLASS, ClassMetrics
 from hemil.outcomes.patients import Ids
-from hemil.outcomes.task import Columns, Outputs, Task
+from hemil.outcomes.predictions import Predictions
+from hemil.outcomes.task import Calibration, Columns, Outputs, Task
 
 
 class Classes(Task):
@@ -24,6 +26,8 @@ class Classes(Task):
 
     metric = "auc"
     chance = 0.5
+    text_columns = ("predicted", "set")
+    has_lesions = True
 
     @property
     def positive_index(self) -> int | None:
@@ -57,3 +61,26 @@ class Classes(Task):
 
     def load_calibration(self, saved: dict[str, Any]) -> ClassCalibration:
         return ClassCalibration.from_json(self, saved)
+
+    @property
+    def metric_names(self) -> list[str]:
+        per_class = [f"{metric}_{name}" for name in self.classes for metric in PER_CLASS]
+        return [*OVERALL, *(per_class if self.positive is None else [])]
+
+    def metrics(self, cases: Predictions) -> ClassMetrics:
+        return ClassMetrics(self, cases)
+
+    def lacking(self, y: np.ndarray) -> list[str]:
+        return [f"no '{name}' cases" for index, name in enumerate(self.classes) if index not in y]
+
+    def by_patient(
+        self, slides: Predictions, calibration: Calibration, mixed: bool
+    ) -> tuple[Predictions, str]:
+        """Of two mixed classes, the patient has the highest slide's probability and its calls."""
+        if not mixed or (positive := self.positive_index) is None:
+            return super().by_patient(slides, calibration, mixed)
+        own = slides.take(np.argsort(-slides.scores[:, positive], kind="stable")).of_patients()
+        y = np.where(own.highest(own.slides.y == positive), positive, 1 - positive)
+        calls = {name: own.first(column) for name, column in own.slides.calls.items()}
+        patients = Predictions(own.ids, own.ids, y, own.first(own.slides.scores), calls)
+        return patients, "a patient is positive if any slide is"

@@ -6,7 +6,9 @@ import numpy as np
 
 from hemil.outcomes.classes import Classes
 from hemil.outcomes.ordinal.calibration import OrdinalCalibration
+from hemil.outcomes.ordinal.metrics import OrdinalMetrics
 from hemil.outcomes.patients import Ids
+from hemil.outcomes.predictions import Predictions
 from hemil.outcomes.task import Outputs
 
 
@@ -17,6 +19,7 @@ class Ordinal(Classes):
 
     metric = "kappa"
     chance = 0.0
+    has_lesions = False
 
     def calibrate(
         self,
@@ -31,3 +34,10 @@ class Ordinal(Classes):
 
     def load_calibration(self, saved: dict[str, Any]) -> OrdinalCalibration:
         return OrdinalCalibration.from_json(self, saved)
+
+    @property
+    def metric_names(self) -> list[str]:
+        return ["kappa", "mae", *super().metric_names]
+
+    def metrics(self, cases: Predictions) -> OrdinalMetrics:
+        return OrdinalMetrics(self, cases)

@@ -6,8 +6,10 @@ from typing import Any
 import numpy as np
 
 from hemil.outcomes.patients import Ids
+from hemil.outcomes.predictions import Predictions
 from hemil.outcomes.regression.calibration import ValueCalibration
-from hemil.outcomes.task import Outputs, Task
+from hemil.outcomes.regression.metrics import METRICS, ValueMetrics
+from hemil.outcomes.task import Calibration, Outputs, Task
 
 
 class Regression(Task):
@@ -45,3 +47,17 @@ class Regression(Task):
 
     def load_calibration(self, saved: dict[str, Any]) -> ValueCalibration:
         return ValueCalibration(self, **saved["calibration"])
+
+    @property
+    def metric_names(self) -> list[str]:
+        return list(METRICS)
+
+    def metrics(self, cases: Predictions) -> ValueMetrics:
+        return ValueMetrics(cases)
+
+    def by_patient(
+        self, slides: Predictions, calibration: Calibration, mixed: bool
+    ) -> tuple[Predictions, str]:
+        own = slides.of_patients()
+        patients = own.merge(own.mean(own.slides.y), own.mean(own.slides.scores), calibration)
+        return patients, "a patient has the mean value of their slides" if mixed else ""

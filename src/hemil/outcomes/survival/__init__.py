@@ -6,7 +6,9 @@ from typing import Any
 import numpy as np
 
 from hemil.outcomes.patients import Ids
+from hemil.outcomes.predictions import Predictions
 from hemil.outcomes.survival.calibration import RiskCalibration
+from hemil.outcomes.survival.metrics import RiskMetrics
 from hemil.outcomes.task import Columns, Outputs, Task
 
 
@@ -24,6 +26,7 @@ class Survival(Task):
     metric = "c_index"
     chance = 0.5
     outcome_columns = ("time", "event")
+    text_columns = ("risk_group",)
 
     @property
     def horizon_names(self) -> list[str]:
@@ -60,3 +63,16 @@ class Survival(Task):
 
     def load_calibration(self, saved: dict[str, Any]) -> RiskCalibration:
         return RiskCalibration(self, **saved["calibration"])
+
+    @property
+    def metric_names(self) -> list[str]:
+        briers = ["integrated_brier", *(f"brier_{name}" for name in self.horizon_names)]
+        return ["c_index", "c_index_ipcw", *briers, "hazard_ratio", "hazard_ratio_per_sd"]
+
+    def metrics(self, cases: Predictions) -> RiskMetrics:
+        return RiskMetrics(self, cases)
+
+    def lacking(self, y: np.ndarray) -> list[str]:
+        pairs = zip(self.horizons, self.horizon_names, strict=True)
+        unseen = [f"nobody is followed beyond {name}" for at, name in pairs if all(y[:, 0] <= at)]
+        return unseen[:1] if y[:, 1].any() else ["no events", *unseen[:1]]

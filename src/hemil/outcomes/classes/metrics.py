@@ -1,33 +1,32 @@
-"""The metrics of a set of slides or patients."""
+"""The metrics of classes."""
 
-from collections.abc import Sequence
+from typing import TYPE_CHECKING
 
 import numpy as np
 
-from hemil.evaluate.bootstrap import Bounds, Estimate, Resamples, Share, estimate, point_values
-from hemil.evaluate.cases import Cases, number_patients
-from hemil.evaluate.ranking import Auc, AveragePrecision
+from hemil.outcomes.bootstrap import Bounds, Resamples
+from hemil.outcomes.metrics import Influence, Metrics
+from hemil.outcomes.predictions import Predictions
+from hemil.outcomes.ranking import Auc, AveragePrecision, auc_influence
+
+if TYPE_CHECKING:
+    from hemil.outcomes.classes import Classes
 
 PER_CLASS = ("auc", "f1", "average_precision", "sensitivity", "specificity", "brier")
 OVERALL = ("auc", "accuracy", "f1", "balanced_accuracy", *PER_CLASS[2:])
 
 
-def metric_names(classes: Sequence[str]) -> list[str]:
-    per_class = [f"{metric}_{name}" for name in classes for metric in PER_CLASS]
-    return [*OVERALL, *(per_class if len(classes) > 2 else [])]
-
-
 class _OneAgainstRest:
     """The metrics of one class that its cases allow."""
 
-    def __init__(self, cases: Cases, index: int, patients: np.ndarray, n_patients: int) -> None:
-        self._index = index
-        truth, scores = cases.labels == index, cases.probabilities[:, index]
-        right = truth == (cases.predicted == index)
-        self._shares = {"brier": Share((scores - truth) ** 2, patients, n_patients)}
+    def __init__(self, metrics: "ClassMetrics", index: int) -> None:
+        self._index, patients, n_patients = index, metrics.patients, metrics.n_patients
+        truth, scores = metrics.cases.y == index, metrics.cases.scores[:, index]
+        right = truth == (metrics.called == index)
+        self._shares = {"brier": metrics.share((scores - truth) ** 2)}
         for name, side in (("sensitivity", truth), ("specificity", ~truth)):
             if side.any():
-                self._shares[name] = Share(right[side], patients[side], n_patients)
+                self._shares[name] = metrics.share(right, side)
         self._rankings: dict[str, Auc | AveragePrecision] = {}
         if truth.any() and not truth.all():
             self._rankings["auc"] = Auc(truth, scores, patients, n_patients)
@@ -52,33 +51,31 @@ class _OneAgainstRest:
         return np.clip(np.stack([low, high]), 0, 1)
 
 
-class Metrics:
-    """Every metric that is defined for these cases; the others are absent from the results.
+class ClassMetrics(Metrics):
+    """Of two classes, metrics are those of the positive one.
 
-    Of two classes, metrics are those of `positive`. Beyond two, they are plain means over the
-    classes that are present, and each class has its own as `<metric>_<class>`.
+    Beyond two, they are plain means over the classes that are present, and each class has its own
+    as `<metric>_<class>`.
     """
 
-    def __init__(self, cases: Cases, classes: Sequence[str], positive: int | None) -> None:
-        self._classes, self._positive = classes, positive
-        patients, self._n_patients = number_patients(cases.patient_ids)
-        self._present = np.unique(cases.labels).tolist()
-        self._accuracy = Share(cases.labels == cases.predicted, patients, self._n_patients)
-        errors = cases.probabilities - np.eye(len(classes))[cases.labels]
-        self._half_brier = Share((errors**2).sum(axis=1) / 2, patients, self._n_patients)
-        self._views = {
-            index: _OneAgainstRest(cases, index, patients, self._n_patients)
-            for index in (range(len(classes)) if positive is None else [positive])
-        }
+    def __init__(self, task: "Classes", cases: Predictions) -> None:
+        super().__init__(cases, len(task.classes))
+        self._classes, self._positive = task.classes, task.positive_index
+        self.called = task.encode(cases.calls["predicted"].tolist())
+        self._present = np.unique(cases.y).tolist()
+        self._accuracy = self.share(cases.y == self.called)
+        errors = cases.scores - np.eye(len(task.classes))[cases.y]
+        self._half_brier = self.share((errors**2).sum(axis=1) / 2)
+        indices = range(len(task.classes)) if self._positive is None else [self._positive]
+        self._views = {index: _OneAgainstRest(self, index) for index in indices}
 
-    def values(self) -> dict[str, float]:
-        return point_values(self._statistics, self._n_patients, len(self._classes))
+    def influence(self) -> Influence | None:
+        if len(self._present) < 2:
+            return None
+        cases, columns = self.cases, self._present if self._positive is None else [self._positive]
+        return auc_influence(cases.y[:, None] == columns, cases.scores[:, columns], self.patients)
 
-    def estimates(self, *, n_resamples: int, seed: int) -> dict[str, Estimate]:
-        shape = self._n_patients, len(self._classes)
-        return estimate(self._statistics, *shape, n_resamples=n_resamples, seed=seed)
-
-    def _statistics(self, resamples: Resamples) -> dict[str, Bounds]:
+    def resampled(self, resamples: Resamples) -> dict[str, Bounds]:
         by_class = {index: view.bounds(resamples) for index, view in self._views.items()}
         if self._positive is None:
             found = self._macro(by_class)

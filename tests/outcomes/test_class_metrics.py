@@ -2,23 +2,19 @@ from collections import Counter
 
 import numpy as np
 import pytest
+from predicted_cases import class_cases, classes_task
 from scipy import special, stats
 from sklearn import metrics as sk
 
-from hemil.evaluate import bootstrap
-from hemil.evaluate.bootstrap import Resamples
-from hemil.evaluate.cases import Cases, by_patient
-from hemil.evaluate.metrics import Metrics, metric_names
-from hemil.evaluate.ranking import AveragePrecision
+from hemil.outcomes import bootstrap
+from hemil.outcomes.bootstrap import Resamples
+from hemil.outcomes.classes.calibration import ClassCalibration
+from hemil.outcomes.classes.metrics import OVERALL
+from hemil.outcomes.ranking import AveragePrecision
 
 
-def make_cases(labels, probabilities, patients=None):
-    labels, probabilities = np.asarray(labels, int), np.asarray(probabilities, float)
-    if probabilities.ndim == 1:
-        probabilities = np.stack([1 - probabilities, probabilities], axis=1)
-    ids = np.arange(len(labels))
-    patients = ids if patients is None else np.asarray(patients)
-    return Cases(ids, patients, labels, probabilities.argmax(axis=1), probabilities)
+def values(cases, classes="ab", positive=1):
+    return classes_task(classes, positive).metrics(cases).values()
 
 
 def random_cases(seed, n_classes, n=90):
@@ -26,17 +22,16 @@ def random_cases(seed, n_classes, n=90):
     rng = np.random.default_rng(seed)
     labels = rng.integers(n_classes, size=n)
     logits = np.eye(n_classes)[labels] + rng.integers(3, size=(n, n_classes))
-    return make_cases(labels, special.softmax(logits, axis=1), rng.integers(n // 2, size=n))
+    return class_cases(labels, special.softmax(logits, axis=1), rng.integers(n // 2, size=n))
 
 
-def intervals(cases, classes="np", seed=0, n_resamples=2000):
-    positive = 1 if len(classes) == 2 else None
-    return Metrics(cases, classes, positive).estimates(n_resamples=n_resamples, seed=seed)
+def intervals(cases, classes="ab", seed=0, n_resamples=2000):
+    return classes_task(classes).metrics(cases).estimates(n_resamples=n_resamples, seed=seed)
 
 
 def one_against_rest(cases, index):
-    truth, called = cases.labels == index, cases.predicted == index
-    scores = cases.probabilities[:, index]
+    truth, called = cases.y == index, cases.scores.argmax(1) == index
+    scores = cases.scores[:, index]
     return {
         "auc": sk.roc_auc_score(truth, scores),
         "f1": sk.f1_score(truth, called),
@@ -52,17 +47,17 @@ def one_against_rest(cases, index):
 def test_two_classes_equal_scikit_learn(seed, positive):
     cases = random_cases(seed, 2)
     expected = one_against_rest(cases, positive) | {
-        "accuracy": sk.accuracy_score(cases.labels, cases.predicted),
-        "balanced_accuracy": sk.balanced_accuracy_score(cases.labels, cases.predicted),
+        "accuracy": sk.accuracy_score(cases.y, cases.scores.argmax(1)),
+        "balanced_accuracy": sk.balanced_accuracy_score(cases.y, cases.scores.argmax(1)),
     }
-    assert Metrics(cases, "ab", positive).values() == pytest.approx(expected, abs=1e-12)
-    assert set(metric_names("ab")) == set(expected)
+    assert values(cases, "ab", positive) == pytest.approx(expected, abs=1e-12)
+    assert set(classes_task("ab").metric_names) == set(expected)
 
 
 @pytest.mark.parametrize("classes", ["abc", "abcde"])
 def test_more_classes_equal_scikit_learn(classes):
     cases = random_cases(0, len(classes))
-    labels, predicted, p = cases.labels, cases.predicted, cases.probabilities
+    labels, predicted, p = cases.y, cases.scores.argmax(1), cases.scores
     expected = {
         f"{metric}_{name}": value
         for index, name in enumerate(classes)
@@ -78,13 +73,13 @@ def test_more_classes_equal_scikit_learn(classes):
         "specificity": np.mean([expected[f"specificity_{name}"] for name in classes]),
         "brier": sk.brier_score_loss(labels, p),
     }
-    assert Metrics(cases, classes, None).values() == pytest.approx(expected, abs=1e-12)
-    assert set(metric_names(classes)) == set(expected)
+    assert values(cases, classes) == pytest.approx(expected, abs=1e-12)
+    assert set(classes_task(classes).metric_names) == set(expected)
 
 
 def test_a_resample_of_average_precision_equals_scikit_learn_with_weights():
     cases = random_cases(0, 2)
-    truth, scores = cases.labels == 1, cases.probabilities[:, 1]
+    truth, scores = cases.y == 1, cases.scores[:, 1]
     weights = np.random.default_rng(0).exponential(size=(3, 45))
 
     found = AveragePrecision(truth, scores, cases.patient_ids).bounds(
@@ -98,14 +93,14 @@ def test_a_resample_of_average_precision_equals_scikit_learn_with_weights():
 
 @pytest.mark.parametrize(("label", "defined"), [(0, "specificity"), (1, "sensitivity")])
 def test_one_class_gives_no_metric_that_needs_two(label, defined):
-    found = intervals(make_cases([label] * 3, [0.2, 0.6, 0.9]))
+    found = intervals(class_cases([label] * 3, [0.2, 0.6, 0.9]))
     assert set(found) == {"accuracy", "brier", defined}
 
 
 def test_macro_means_skip_an_absent_class():
     cases = random_cases(0, 3)
-    cases = cases.take(cases.labels < 2)
-    found = Metrics(cases, "abc", None).values()
+    cases = cases.take(cases.y < 2)
+    found = values(cases, "abc")
     assert "auc_c" not in found
     assert found["auc"] == pytest.approx(
         np.mean([one_against_rest(cases, i)["auc"] for i in (0, 1)])
@@ -114,7 +109,7 @@ def test_macro_means_skip_an_absent_class():
 
 @pytest.mark.parametrize(("right", "n"), [(5, 5), (0, 8), (17, 20), (60, 100)])
 def test_accuracys_interval_has_its_closed_form(right, n):
-    cases = make_cases(np.ones(n), np.arange(n) < right)
+    cases = class_cases(np.ones(n), np.arange(n) < right)
     _, low, high = intervals(cases, n_resamples=40_000)["accuracy"]
     assert low == pytest.approx(
         stats.beta.ppf(0.025, right, n - right + 0.5) if right else 0, abs=0.01
@@ -127,7 +122,7 @@ def test_a_perfect_score_is_as_uncertain_as_its_classes_are_small():
     lows = []
     for n in (1, 3, 10, 100):
         labels = np.arange(2 * n) % 2
-        found = intervals(make_cases(labels, labels))
+        found = intervals(class_cases(labels, labels))
         assert found.pop("brier").high > 0
         assert all(low < value == high == 1 for value, low, high in found.values())
         lows.append(found["auc"].low)
@@ -144,7 +139,7 @@ def test_copies_of_a_patients_slide_add_no_certainty():
 
 def test_a_large_cohorts_interval_is_the_classical_bootstraps():
     cases = random_cases(0, 2, n=600)
-    truth, scores = cases.labels, cases.probabilities[:, 1]
+    truth, scores = cases.y, cases.scores[:, 1]
 
     def auc(truth, scores, axis):
         ranks, n_positive = stats.rankdata(scores, axis=axis), truth.sum(axis)
@@ -152,7 +147,7 @@ def test_a_large_cohorts_interval_is_the_classical_bootstraps():
         return wins / (n_positive * (600 - n_positive))
 
     classical = stats.bootstrap((truth, scores), auc, paired=True, n_resamples=2000, rng=0)
-    found = intervals(make_cases(truth, scores))["auc"]
+    found = intervals(class_cases(truth, scores))["auc"]
     assert found[1:] == pytest.approx(tuple(classical.confidence_interval), abs=0.005)
 
 
@@ -181,7 +176,7 @@ def test_intervals_cover_the_truth(n_positive, n_negative, n_slides, auc, most):
         noise = 0.8 * rng.normal(size=patients[-1] + 1)[patients] + 0.6 * rng.normal(
             size=len(labels)
         )
-        cases = make_cases(labels, special.expit(noise + gap * (labels - 0.5)), patients)
+        cases = class_cases(labels, special.expit(noise + gap * (labels - 0.5)), patients)
         found = intervals(cases, seed=trial, n_resamples=400)
         covered.update(m for m, truth in truths.items() if found[m].low <= truth <= found[m].high)
     assert min(covered[metric] for metric in truths) / n_trials >= 0.925
@@ -189,22 +184,27 @@ def test_intervals_cover_the_truth(n_positive, n_negative, n_slides, auc, most):
 
 
 def test_intervals_of_macro_means_cover_the_truth():
-    truths = Metrics(random_cases(1000, 3, n=100_000), "abc", None).values()
+    truths = values(random_cases(1000, 3, n=100_000), "abc")
     covered = Counter()
     for trial in range(200):
         found = intervals(random_cases(trial, 3, n=150), "abc", seed=trial, n_resamples=400)
         covered.update(m for m, truth in truths.items() if found[m].low <= truth <= found[m].high)
-    assert min(covered[metric] for metric in metric_names("ab")) / 200 >= 0.92
+    assert min(covered[metric] for metric in OVERALL) / 200 >= 0.92
 
 
-SLIDES = make_cases([1, 1, 0, 0, 1, 0], [0.9, 0.3, 0.6, 0.1, 0.7, 0.2], list("aabbcc"))
+SLIDES = class_cases([1, 1, 0, 0, 1, 0], [0.9, 0.3, 0.6, 0.1, 0.7, 0.2], list("aabbcc"))
+
+
+def by_patient(slides, threshold, positive=1, mixed=False):
+    task = classes_task("ab", positive)
+    return task.by_patient(slides, ClassCalibration(task, 1, [0, 0], threshold, [1, 1]), mixed)[0]
 
 
 def test_a_patient_has_the_mean_of_their_slides_and_needs_one_label():
-    patients = by_patient(SLIDES, positive=1, threshold=0.3, any_slide=False)
+    patients = by_patient(SLIDES, threshold=0.3)
     assert patients.ids.tolist() == ["a", "b"]
-    assert patients.probabilities[:, 1] == pytest.approx([0.6, 0.35])
-    assert patients.predicted.tolist() == [1, 1]
+    assert patients.scores[:, 1] == pytest.approx([0.6, 0.35])
+    assert patients.calls["predicted"].tolist() == ["b", "b"]
 
 
 @pytest.mark.parametrize(
@@ -212,15 +212,12 @@ def test_a_patient_has_the_mean_of_their_slides_and_needs_one_label():
     [(1, [1, 0, 1], [0.9, 0.6, 0.7]), (0, [1, 0, 0], [0.7, 0.9, 0.8])],
 )
 def test_a_patient_is_positive_if_any_slide_is(positive, labels, scores):
-    patients = by_patient(SLIDES, positive=positive, threshold=0.5, any_slide=True)
-    assert patients.labels.tolist() == labels
-    assert patients.probabilities[:, positive] == pytest.approx(scores)
-    assert patients.predicted.tolist() == [positive] * 3
+    patients = by_patient(SLIDES, 0.5, positive, mixed=True)
+    assert patients.y.tolist() == labels
+    assert patients.scores[:, positive] == pytest.approx(scores)
+    assert patients.calls["predicted"].tolist() == ["ab"[positive]] * 3
 
 
 def test_a_patient_with_one_slide_keeps_its_call():
-    slides = make_cases([0, 1], [0.4, 0.6])
-    assert by_patient(slides, positive=1, threshold=0.9, any_slide=False).predicted.tolist() == [
-        0,
-        1,
-    ]
+    patients = by_patient(class_cases([0, 1], [0.4, 0.6]), threshold=0.9)
+    assert patients.calls["predicted"].tolist() == ["a", "b"]

@@ -3,7 +3,9 @@
 import numpy as np
 from jaxtyping import Bool, Float, Int
 
-from hemil.evaluate.bootstrap import Bounds, Resamples, Share
+from hemil.outcomes.bootstrap import Bounds, Resamples, Share
+from hemil.outcomes.metrics import Influence
+from hemil.outcomes.patients import number_patients
 
 
 def placements(
@@ -19,6 +21,30 @@ def placements(
         beaten = np.searchsorted(others, own, "left") + np.searchsorted(others, own, "right")
         shares[side] = beaten / (2 * len(others))
     return shares
+
+
+def auc(truth: Bool[np.ndarray, " case"], scores: Float[np.ndarray, " case"]) -> float:
+    return float(placements(truth, scores)[truth].mean())
+
+
+def auc_influence(truths: np.ndarray, scores: np.ndarray, patient_ids: np.ndarray) -> Influence:
+    """DeLong's method, with a patient's slides summed as in Obuchowski (1997).
+
+    `scores` has a column per column of `truths`; with several, the AUC is their mean.
+    """
+    patients, n_patients = number_patients(patient_ids)
+    aucs, class_sizes, pulls = [], [], np.zeros(len(patients))
+    for truth, column in zip(truths.T, scores.T, strict=True):
+        shares = placements(truth, column)
+        aucs.append(shares[truth].mean())
+        class_sizes.append([len(np.unique(patients[side])) for side in (truth, ~truth)])
+        for side, size in zip((truth, ~truth), class_sizes[-1], strict=True):
+            unbiased = np.sqrt(size / max(1, size - 1))
+            pulls[side] += (shares[side] - aucs[-1]) / side.sum() * unbiased
+    by_patient = np.bincount(patients, pulls / len(aucs), n_patients)
+    # The error of as many coin flips as there are pairs of patients.
+    least_error = 0.5 / np.sqrt(np.prod(class_sizes, axis=1).sum())
+    return Influence(float(np.mean(aucs)), by_patient, np.min(class_sizes) - 1, least_error)
 
 
 class Auc:

@@ -1,0 +1,100 @@
+"""What the metrics of every kind of target share."""
+
+from abc import ABC, abstractmethod
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+from jaxtyping import Float
+
+from hemil.outcomes.bootstrap import (
+    ALPHA,
+    Bounds,
+    Estimate,
+    Resamples,
+    Share,
+    estimate,
+    point_values,
+)
+from hemil.outcomes.patients import number_patients
+from hemil.outcomes.predictions import Predictions
+
+
+def margin(error: float, degrees_of_freedom: float) -> float:
+    """Return half the width of a 95% interval, by Student's t; NaN with no degree of freedom."""
+    from scipy.special import stdtrit
+
+    return float(error * stdtrit(degrees_of_freedom, 1 - ALPHA / 2))
+
+
+class Difference(NamedTuple):
+    """`value_a - value_b`, its 95% interval and its two-sided p-value."""
+
+    value_a: float
+    value_b: float
+    difference: float
+    low: float = np.nan
+    high: float = np.nan
+    p: float = np.nan
+
+
+@dataclass(frozen=True)
+class Influence:
+    """A metric, and each patient's pull on it: the squares of the pulls sum to its variance."""
+
+    value: float
+    pulls: Float[np.ndarray, " patient"]
+    degrees_of_freedom: int
+    least_error: float
+    """Perfect scores show no variance, yet prove nothing of a few patients."""
+    span: float = 1.0
+    """The width of the metric's range."""
+
+    def minus(self, other: "Influence") -> Difference:
+        """Compare with another model on the same cases."""
+        from scipy.special import stdtr
+
+        difference = self.value - other.value
+        if self.degrees_of_freedom < 1:
+            return Difference(self.value, other.value, difference)
+        error = max(float(np.linalg.norm(self.pulls - other.pulls)), self.least_error)
+        half = margin(error, self.degrees_of_freedom)
+        p = float(2 * stdtr(self.degrees_of_freedom, -abs(difference) / error))
+        low, high = max(-self.span, difference - half), min(self.span, difference + half)
+        return Difference(self.value, other.value, difference, low, high, p)
+
+
+class Metrics(ABC):
+    """Every metric that is defined for some cases; the others are absent from the results."""
+
+    def __init__(self, cases: Predictions, n_phantoms: int = 1) -> None:
+        self.cases, self._n_phantoms = cases, n_phantoms
+        self.patients, self.n_patients = number_patients(cases.patient_ids)
+
+    def share(self, amounts: np.ndarray, among: np.ndarray | slice = slice(None)) -> Share:
+        return Share(amounts[among], self.patients[among], self.n_patients)
+
+    def pulls(self, influences: np.ndarray, n_informative: int) -> Float[np.ndarray, " patient"]:
+        """Sum the cases' influences by patient, with Bessel's correction."""
+        unbiased = np.sqrt(max(n_informative, 1) / max(n_informative - 1, 1))
+        return np.bincount(self.patients, influences) / len(influences) * unbiased
+
+    @abstractmethod
+    def influence(self) -> Influence | None:
+        """Return that of the task's headline metric, if it is defined."""
+
+    @abstractmethod
+    def resampled(self, resamples: Resamples) -> dict[str, Bounds]:
+        """Return the metrics whose intervals come from the bootstrap."""
+
+    def derived(self) -> dict[str, Estimate]:
+        """Return the metrics whose intervals come from a formula."""
+        return {}
+
+    def values(self) -> dict[str, float]:
+        found = point_values(self.resampled, self.n_patients, self._n_phantoms)
+        return found | {name: own.value for name, own in self.derived().items()}
+
+    def estimates(self, *, n_resamples: int, seed: int) -> dict[str, Estimate]:
+        shape = self.n_patients, self._n_phantoms
+        return estimate(self.resampled, *shape, n_resamples=n_resamples, seed=seed) | self.derived()
