@@ -1,6 +1,9 @@
 """Stored tiles in every encoding, and TIFF and DICOM files written from them."""
 
 import io
+import math
+import re
+import struct
 
 import imagecodecs
 import numpy as np
@@ -114,3 +117,49 @@ def read_whole(path, mpp=None):
 def error(pixels, expected):
     assert pixels.shape == expected.shape
     return np.abs(pixels.astype(int) - expected).mean()
+
+
+def write_ndpi(path, levels, mpp=0.5, interval_px=128, subsampling=0, planes=None, quality=90):
+    """Each picture is one JPEG with restart markers, as a NanoZoomer writes it.
+
+    `planes` gives each one's focal plane. Directories have 64-bit offsets, which TIFF lacks.
+    """
+    content, link = bytearray(b"II*\0" + bytes(8)), 4
+    for pixels, plane in zip(levels, planes or [0] * len(levels), strict=True):
+        height, width = pixels.shape[:2]
+        n_blocks = math.gcd(width, interval_px) // (16 if subsampling else 8)
+        options = {"subsampling": subsampling, "restart_marker_blocks": n_blocks}
+        Image.fromarray(pixels).save(file := io.BytesIO(), "JPEG", quality=quality, **options)
+        stream = file.getvalue()
+        first = stream.index(b"\xff\xda\x00\x0c") + 14
+        starts = [
+            first,
+            *(m.end() for m in re.compile(rb"\xff[\xd0-\xd7]").finditer(stream, first)),
+        ]
+        factor = levels[0].shape[1] / width
+        per_cm = (5, "I", [round(1e4 / mpp / factor), 1])
+        longs = {256: width, 257: height, 273: len(content), 278: height, 279: len(stream)}
+        tags = {
+            **{tag: (4, "I", [value]) for tag, value in longs.items()},
+            **{tag: (3, "H", [n]) for tag, n in {259: 7, 262: 6, 277: 3, 296: 3, 65420: 1}.items()},
+            258: (3, "H", [8, 8, 8]),
+            271: (2, "B", b"Hamamatsu\0"),
+            282: per_cm,
+            283: per_cm,
+            65421: (11, "f", [10 / mpp / factor]),
+            65424: (9, "i", [plane]),
+            65426: (4, "I", starts),
+        }
+        content += stream
+        entries = b""
+        for tag, (kind, code, values) in sorted(tags.items()):
+            value = struct.pack(f"<{len(values)}{code}", *values)
+            if len(value) > 4:
+                value, content = struct.pack("<I", len(content)), content + value
+            entries += struct.pack("<HHI4s", tag, kind, len(values) // (1 + (kind == 5)), value)
+        struct.pack_into("<Q", content, link, len(content))
+        content += struct.pack("<H", len(tags)) + entries
+        link = len(content)
+        content += bytes(8 + 4 * len(tags))
+    path.write_bytes(content)
+    return path

@@ -6,6 +6,7 @@ import os
 import numpy as np
 import pytest
 import slide_samples as samples
+import stored_samples as stored
 from openslide import OpenSlide, OpenSlideError
 
 from hemil.errors import HemilError, UnusableSlide
@@ -129,3 +130,25 @@ def test_a_passing_fault_under_openslide_is_survived(leica, prepare, monkeypatch
 
     monkeypatch.setattr(OpenSlide, "read_region", once)
     assert prepare(leica).n_tiles >= 4
+
+
+@pytest.mark.parametrize("padding", [bytes(9), bytes(700), b"\x55" * 40, bytes(40) + b"\xff\xff"])
+def test_a_jpeg_padded_before_its_end_marker_is_sound(tmp_path, padding):
+    tiles = [stored.jpeg(stored.ycbcr(tile), jfif=True) for tile in stored.cut(PIXELS)]
+    padded = [tile[:-2] + padding + tile[-2:] for tile in tiles]
+    whole = [
+        stored.read_whole(stored.write_streams(tmp_path / "a.tif", PIXELS.shape, each, "YCBCR"), 1)
+        for each in (tiles, padded)
+    ]
+    assert np.array_equal(*whole)
+    (tmp_path / "a.jpg").write_bytes(padded[0])
+    assert np.array_equal(stored.read_whole(tmp_path / "a.jpg", 1), whole[0][:128, :128])
+
+
+@pytest.mark.parametrize("lost", [slice(-2000, -2), slice(-200, -2), slice(1000, 3000)])
+def test_zeros_in_place_of_a_jpegs_data_are_no_padding(tmp_path, lost):
+    stream = bytearray(stored.jpeg(stored.ycbcr(PIXELS[:128, :128]), jfif=True))
+    stream[lost] = bytes(len(stream[lost]))
+    (tmp_path / "a.jpg").write_bytes(stream[:-2] + bytes(3000) + stream[-2:])
+    with pytest.raises(UnusableSlide, match="damaged"):
+        stored.read_whole(tmp_path / "a.jpg", 1)

@@ -4,7 +4,8 @@ import math
 import struct
 from abc import ABC, abstractmethod
 from collections.abc import Callable
-from functools import lru_cache
+from contextlib import suppress
+from functools import lru_cache, partial
 from itertools import pairwise
 from typing import NamedTuple
 
@@ -13,16 +14,19 @@ import imagecodecs
 import simplejpeg
 
 from hemil.slide.colour_spaces import Samples, from_ycbcr
+from hemil.slide.wavelets import as_averaged, without_finest_level
 
 Size = tuple[int, int]
 """Width and height."""
 
 START_OF_JPEG, START_OF_JPEG2000 = b"\xff\xd8", b"\xff\x4f\xff\x51"
-_END = b"\xff\xd9"
+END_OF_IMAGE = b"\xff\xd9"
 _ADOBE = b"\xff\xee\x00\x0eAdobe\x00\x64\x00\x00\x00\x00"
 _JFIF_MARKER, _ADOBE_MARKER, _SCAN_MARKER = 0xE0, 0xEE, 0xDA
 _FRAME_MARKERS = frozenset(range(0xC0, 0xD0)) - {0xC4, 0xC8, 0xCC}
 _LOSSLESS_MARKER = 0xC3
+_MAX_LIKE_PADDING = 8
+"""So many bytes of a JPEG's own data may equal the padding after them."""
 
 
 class Claim(NamedTuple):
@@ -36,6 +40,11 @@ class Claim(NamedTuple):
 class Encoded(ABC):
     claim: Claim
     is_subsampled = False
+
+    @property
+    def can_skip_wavelets(self) -> bool:
+        """Whether a `shrink` of 2 leaves the finest wavelet level undecoded."""
+        return False
 
     @abstractmethod
     def decode(self, ycbcr: bool = False, shrink: int = 1) -> Samples:
@@ -75,15 +84,28 @@ class Jpeg(Encoded):
             samples = imagecodecs.jpeg_decode(stream)
             samples = cv2.resize(samples, (width, height), interpolation=cv2.INTER_AREA)
             return from_ycbcr(samples) if ycbcr and not is_lossy else samples
-        # `strict` makes errors of the warnings with which libjpeg paints over damage.
-        return simplejpeg.decode_jpeg(
-            stream,
-            fastdct=False,
-            fastupsample=False,
-            min_height=height,
-            min_width=width,
-            strict=True,
-        )
+        return decode_jpeg(stream, (width, height))
+
+
+def decode_jpeg(stream: bytes, least: Size | None = None) -> Samples:
+    """Decode lossy 8-bit JPEG, shrunk as far as `least` allows. Damage is a `ValueError`."""
+    shrunk = {"min_width": least[0], "min_height": least[1]} if least else {}
+    # `strict` makes errors of the warnings with which libjpeg paints over damage.
+    decode = partial(
+        simplejpeg.decode_jpeg, fastdct=False, fastupsample=False, strict=True, **shrunk
+    )
+    try:
+        return decode(stream)
+    except ValueError as error:
+        # Some writers pad before the end marker. Damage leaves bytes over too, but then the
+        # picture is not whole without the run of equal bytes at the end.
+        if "extraneous bytes before marker 0xd9" in str(error):
+            padded = stream[: stream.rindex(END_OF_IMAGE)].rstrip(b"\xff")
+            n_bare = len(padded.rstrip(padded[-1:]))
+            for length in range(n_bare, n_bare + _MAX_LIKE_PADDING):
+                with suppress(ValueError):
+                    return decode(padded[:length] + END_OF_IMAGE)
+        raise
 
 
 def jpeg_shrinks(stored: Size) -> tuple[int, ...]:
@@ -146,19 +168,33 @@ class Jpeg2000(Encoded):
         if (start := stream.find(START_OF_JPEG2000)) < 0:
             raise ValueError("not a JPEG 2000 stream")
         # OpenJPEG would make a blurred tile of what is left.
-        if stream.endswith(bytes(16)) and not stream.rstrip(b"\0").endswith(_END):
+        if stream.endswith(bytes(16)) and not stream.rstrip(b"\0").endswith(END_OF_IMAGE):
             raise ValueError("its end is overwritten with zeros")
         length, _, right, bottom, left, top = struct.unpack_from(">HHIIII", stream, start + 4)
         _check_size((right - left, bottom - top), most)
-        self._stream = stream
+        self._stream, self._start = stream, start
+        self._chroma_steps = stream[start + 46], stream[start + 47]
         # OpenJPEG itself turns subsampled planes, and those of its own transform, into RGB.
         self.is_subsampled = stream[start + 43 : start + 45] != stream[start + 46 : start + 48]
         has_transform = stream[stream.index(b"\xff\x52", start + 4 + length) + 8] == 1
         is_rgb = has_transform or self.is_subsampled
         self.claim = Claim(False, firm=True) if is_rgb else Claim(None)
 
+    @property
+    def can_skip_wavelets(self) -> bool:
+        return self._halved() is not None
+
+    def _halved(self) -> bytes | None:
+        return without_finest_level(self._stream[self._start :])
+
     def decode(self, ycbcr: bool = False, shrink: int = 1) -> Samples:
-        samples = imagecodecs.jpeg2k_decode(self._stream)
+        if halved := shrink == 2 and self._halved():
+            samples = as_averaged(imagecodecs.jpeg2k_decode(halved), self._chroma_steps)
+        else:
+            samples = imagecodecs.jpeg2k_decode(self._stream)
+            if shrink > 1:
+                size = [math.ceil(side / shrink) for side in samples.shape[1::-1]]
+                samples = cv2.resize(samples, size, interpolation=cv2.INTER_AREA)
         return from_ycbcr(samples) if ycbcr and not self.is_subsampled else samples
 
 

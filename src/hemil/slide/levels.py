@@ -47,6 +47,13 @@ class Level(ABC):
         """Return one of the tiles that `stored_tiles` numbered."""
         raise IndexError(index)
 
+    def without_finest_wavelets(self) -> "Level | None":
+        """Return a level that reads this one at a `shrink` of 2 from its coarser wavelets, if any.
+
+        That is close to an average of this level's pixels, but not equal to it.
+        """
+        return None
+
 
 @dataclass
 class Pyramid:

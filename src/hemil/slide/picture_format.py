@@ -9,7 +9,6 @@ from pathlib import Path
 
 import imagecodecs
 import numpy as np
-import simplejpeg
 from PIL.BmpImagePlugin import BmpImageFile
 from PIL.ImageFile import ImageFile
 from PIL.Jpeg2KImagePlugin import Jpeg2KImageFile
@@ -18,7 +17,7 @@ from PIL.PngImagePlugin import PngImageFile
 from PIL.WebPImagePlugin import WebPImageFile
 
 from hemil.slide.colour_spaces import Samples
-from hemil.slide.encodings import START_OF_JPEG, Encoded, Plain, Size
+from hemil.slide.encodings import START_OF_JPEG, Encoded, Plain, Size, decode_jpeg
 from hemil.slide.faults import not_colour
 from hemil.slide.levels import Pixels, Pyramid, on_white
 from hemil.slide.stored_level import StoredLevel, check_stored_size
@@ -31,11 +30,10 @@ def _through_pillow(kind: type[ImageFile], content: bytes) -> Samples:
     return np.asarray(image.convert("RGBA" if image.has_transparency_data else "RGB"))
 
 
-_decode_jpeg = partial(simplejpeg.decode_jpeg, fastdct=False, fastupsample=False, strict=True)
 # `Image.open` has a limit of its own, which is lower than ours, and Pillow paints over damage.
 _KINDS: dict[bytes, tuple[type[ImageFile], Callable[[bytes], Samples]]] = {
     rb"\x89PNG": (PngImageFile, imagecodecs.png_decode),
-    START_OF_JPEG: (JpegImageFile, _decode_jpeg),
+    START_OF_JPEG: (JpegImageFile, decode_jpeg),
     rb"\0\0\0\x0cjP  ": (Jpeg2KImageFile, imagecodecs.jpeg2k_decode),
     rb"RIFF.{4}WEBP": (WebPImageFile, imagecodecs.webp_decode),
     rb"BM.{4}\0{4}": (BmpImageFile, partial(_through_pillow, BmpImageFile)),

@@ -18,6 +18,8 @@ from hemil.slide.tiff_format import open_tiff
 
 SCALE_TOLERANCE = 0.03
 """A level this close to the scale asked for counts as fine enough."""
+AREA_RATIO = 1.25
+"""Averaging by area prevents aliasing, but blurs needlessly where the size shrinks by less."""
 PIECE_PX = 2048
 """Large regions are decoded in pieces of about this side."""
 _TIFF_STARTS = (b"II*\0", b"MM\0*", b"II+\0", b"MM\0+")
@@ -77,8 +79,7 @@ class Slide:
 def resize(pixels: Pixels, width: int, height: int) -> Pixels:
     if pixels.shape[:2] == (height, width):
         return pixels
-    # Averaging by area prevents aliasing, but blurs needlessly where the size barely changes.
-    method = cv2.INTER_AREA if pixels.shape[1] > 1.25 * width else cv2.INTER_CUBIC
+    method = cv2.INTER_AREA if pixels.shape[1] > AREA_RATIO * width else cv2.INTER_CUBIC
     return cv2.resize(pixels, (width, height), interpolation=method)
 
 

@@ -13,6 +13,7 @@ from tifffile import COMPRESSION, PHOTOMETRIC, TiffFile, TiffPage
 from hemil.slide.faults import blame_slide, check_readable, unsupported
 from hemil.slide.focus import sharpest
 from hemil.slide.levels import Level, Pixels, Pyramid, Window, on_white
+from hemil.slide.ndpi_level import ndpi_levels
 from hemil.slide.scale import openslide_scale
 from hemil.slide.tiff_level import TiffLevel
 
@@ -40,6 +41,11 @@ class OpenSlideLevel(Level):
     def __init__(self, path: Path, slide: OpenSlide, number: int) -> None:
         self._path, self._slide, self._number = path, slide, number
         self.downsample = slide.level_downsamples[number]
+        self.stored: Level | None = None
+        """Our own reader of this level, where it has one whose pixels differ from OpenSlide's."""
+
+    def without_finest_wavelets(self) -> Level | None:
+        return self.stored and self.stored.without_finest_wavelets()
 
     def read(self, window: Window, decoded: Mapping[int, Pixels] | None = None) -> Pixels:
         request = (window.x, window.y), self._number, (window.width, window.height)
@@ -59,6 +65,8 @@ def open_if_scanners_own(path: Path) -> Pyramid | None:
     # Of generic TIFFs, OpenSlide misses the OME scale, sub-images and some compressions.
     if (vendor := OpenSlide.detect_format(path)) in (None, "generic-tiff"):
         return None
+    if vendor == "hamamatsu" and path.suffix.lower() == ".ndpi":
+        return open_scanner_format(path, TiffFile(path))
     if vendor not in _PLAIN_VENDORS:
         return open_scanner_format(path)
     page = (tiff := TiffFile(path)).pages.first
@@ -81,9 +89,13 @@ def open_scanner_format(path: Path, tiff: TiffFile | None = None) -> Pyramid:
         slide.set_cache(OpenSlideCache(CACHE_BYTES))
         properties = slide.properties
         vendor = properties["openslide.vendor"]
-        levels: list[Level] = [OpenSlideLevel(path, slide, n) for n in range(slide.level_count)]
+        theirs = [OpenSlideLevel(path, slide, n) for n in range(slide.level_count)]
+        levels: list[Level] = list(theirs)
         notes: list[str] = []
-        if tiff is not None:
+        if tiff is not None and vendor == "hamamatsu":
+            ours = dict(ndpi_levels(path, tiff, slide))
+            levels = [ours.get(number, level) for number, level in enumerate(theirs)]
+        elif tiff is not None:
             pages = _level_pages(tiff, slide)
             for number, page in enumerate(pages):
                 # Aperio garbles the coarser tiles over a missing one. OpenSlide redraws them all.
@@ -91,7 +103,12 @@ def open_scanner_format(path: Path, tiff: TiffFile | None = None) -> Pyramid:
                 if not (has_gap and number) and (level := _stored_level(path, page)):
                     level.downsample = slide.level_downsamples[number]
                     level.width, level.height = slide.level_dimensions[number]
-                    levels[number] = level
+                    # OpenSlide converts Aperio's YCbCr JPEG 2000 in its own way.
+                    is_ycbcr = page.compression == COMPRESSION.APERIO_JP2000_YCBC
+                    if is_ycbcr and not level.holds_rgb_planes():
+                        theirs[number].stored = level
+                    else:
+                        levels[number] = level
                 if has_gap:
                     break
             # Each focal plane of an Aperio scan is a level to OpenSlide.
@@ -137,12 +154,8 @@ def _level_pages(tiff: TiffFile, slide: OpenSlide) -> list[TiffPage]:
 
 
 def _stored_level(path: Path, page: TiffPage) -> TiffLevel | None:
-    """Open a level for our own decoder, unless its pixels would differ from OpenSlide's."""
+    """Open a level for our own decoder, if its colours are of a kind that scanners write."""
     spaces = [PHOTOMETRIC.RGB] + [PHOTOMETRIC.YCBCR] * (page.compression == COMPRESSION.JPEG)
     if (page.samplesperpixel, page.bitspersample) != (3, 8) or page.photometric not in spaces:
         return None
-    level = TiffLevel(path, [page])
-    # OpenSlide converts Aperio's YCbCr JPEG 2000 in its own way, even if a converter wrote RGB.
-    if page.compression == COMPRESSION.APERIO_JP2000_YCBC and not level.holds_rgb_planes():
-        return None
-    return level
+    return TiffLevel(path, [page])

@@ -3,7 +3,7 @@
 import math
 from abc import abstractmethod
 from collections.abc import Iterable, Iterator, Mapping
-from contextlib import AbstractContextManager
+from contextlib import AbstractContextManager, suppress
 from functools import cached_property, lru_cache
 from itertools import islice
 from pathlib import Path
@@ -138,6 +138,14 @@ class StoredLevel(Level):
                 tile = self._load(index)
                 return not (tile.is_subsampled or self._holds_ycbcr(tile))
         return False
+
+    def without_finest_wavelets(self) -> Level | None:
+        if self.stored_width % 2 == self.stored_height % 2 == 0:
+            for index in np.flatnonzero(self._n_bytes)[:1]:
+                # Damage counts only in a tile that is needed.
+                with suppress(UnusableSlide), self._blame(index):
+                    return self if self._load(index).can_skip_wavelets else None
+        return None
 
     def _holds_ycbcr(self, tile: Encoded) -> bool:
         """Converters write wrong headers and wrong markers. Where they differ, the pixels tell."""
