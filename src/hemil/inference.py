@@ -21,7 +21,7 @@ from hemil.engine.scheduling import Schedule
 from hemil.engine.stamps import Stamp
 from hemil.errors import HemilError
 from hemil.mil import Model, load_model
-from hemil.slide.files import IMAGE_SUFFIXES, slide_files, without_previews
+from hemil.slide.discovery import IMAGE_SUFFIXES, slide_files, without_previews
 from hemil.stages import bags, heatmaps, models, planner, slides
 from hemil.stages.common.earlier import keep_earlier_predictions
 from hemil.stages.common.ownership import adopt, open_ledger, protect_users_files, read_provenance

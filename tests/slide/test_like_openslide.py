@@ -2,6 +2,7 @@
 
 import imagecodecs
 import numpy as np
+import pytest
 import slide_samples as samples
 import stored_samples as stored
 from hypothesis import given, settings
@@ -65,6 +66,7 @@ def assert_alike(path, corners, tolerance=0):
                     assert np.abs(region - np.asarray(image)[..., :3]).max() <= tolerance + slack
 
 
+@pytest.mark.slow
 @settings(max_examples=100)
 @given(
     layout=st.sampled_from(list(LAYOUTS)),

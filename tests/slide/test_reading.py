@@ -201,6 +201,7 @@ def test_each_stored_tile_is_decoded_once(lossless, monkeypatch):
     assert list(calls.values()) == [1] * 16
 
 
+@pytest.mark.slow
 def test_a_slide_with_no_pyramid_is_never_held_whole(tmp_path):
     stored = [np.full((240, 240, 3), samples.GLASS, np.uint8), PIXELS[:240, :240]]
     path = samples.write_repeating(

@@ -116,7 +116,12 @@ def init_study(
 
 def _catalogue(folder: Path) -> "Catalogue":
     from hemil.cohort.intake.catalogue import FEATURE_SUFFIXES, Catalogue, find_files
-    from hemil.slide.files import IMAGE_SUFFIXES, PICTURE_SUFFIXES, slide_files, without_previews
+    from hemil.slide.discovery import (
+        IMAGE_SUFFIXES,
+        PICTURE_SUFFIXES,
+        slide_files,
+        without_previews,
+    )
 
     if not folder.is_dir():
         raise HemilError(f"--slides is {folder}, which is not a folder. Name the slides' folder.")

@@ -3,7 +3,7 @@
 from typing import TYPE_CHECKING
 
 from hemil.lazy import lazy_names
-from hemil.slide.files import slide_files
+from hemil.slide.discovery import slide_files
 from hemil.slide.records import COLOUR_RULE, SlideRecord, read_record
 
 if TYPE_CHECKING:

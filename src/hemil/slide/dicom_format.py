@@ -15,9 +15,9 @@ from pydicom import Dataset, uid
 from hemil.errors import UnusableSlide
 from hemil.slide.colour_spaces import Samples
 from hemil.slide.dicom_frames import DicomFile, Numbers
+from hemil.slide.discovery import slide_files
 from hemil.slide.encodings import Encoded, Jpeg, Jpeg2000, Plain, Size
 from hemil.slide.faults import not_colour, unsupported
-from hemil.slide.files import slide_files
 from hemil.slide.focus import sharpest
 from hemil.slide.levels import Pyramid
 from hemil.slide.scale import MAX_SKEW, Scale

@@ -7,7 +7,7 @@ from contextlib import contextmanager
 from pathlib import Path
 
 from hemil.errors import HemilError, UnusableSlide
-from hemil.slide.files import slide_files
+from hemil.slide.discovery import slide_files
 
 CONVERT = (
     "Export the scan from the scanner's software as a tiled RGB TIFF or OME-TIFF, or convert it "
@@ -18,7 +18,7 @@ _MACHINE_ERRNOS = (
     *(errno.ESTALE, errno.ENOTCONN, errno.ETIMEDOUT),
 )
 # Libraries in C pass on only the text of what went wrong.
-_MACHINE_WORDS = (
+_MACHINE_MESSAGES = (
     *(os.strerror(code).lower() for code in _MACHINE_ERRNOS),
     *("insufficient memory", "out of memory", "not enough memory", "allocate", "mem_error"),
 )
@@ -65,7 +65,7 @@ def blame_slide(path: Path, doing: str) -> Iterator[None]:
         if isinstance(error, OSError) and error.errno not in (None, errno.EINVAL):
             raise
         cause = str(error).replace(str(path), path.name) or type(error).__name__
-        if any(word in cause.replace(path.name, "").lower() for word in _MACHINE_WORDS):
+        if any(text in cause.replace(path.name, "").lower() for text in _MACHINE_MESSAGES):
             raise OSError(f"The machine failed to read {path}: {cause}") from error
         if isinstance(error, NotImplementedError):
             raise unsupported(f"The file's encoding ({cause})") from error

@@ -78,8 +78,10 @@ def annotation_problems(
     return [*problems, _which_are_lesion(unsure)] if unsure else problems
 
 
-def _which_are_lesion(files: dict[str, Path]) -> str:
-    shown = ", ".join(f"'{name}' ({path})" for name, path in [*files.items()][:N_CLASSES_SHOWN])
+def _which_are_lesion(first_file: dict[str, Path]) -> str:
+    shown = ", ".join(
+        f"'{name}' ({path})" for name, path in [*first_file.items()][:N_CLASSES_SHOWN]
+    )
     return (
         f"It is not clear whether outlines of these classes are lesion: {shown}. List all the "
         "classes that are in the config, as in `evaluation: {lesion_classes: [Tumor]}`."

@@ -13,14 +13,14 @@ from hemil.slide.shapes import Mask, closed
 
 N_LINES = 8
 """A tile is first judged by this many of its rows, and by as many points on each."""
-CELL_UM = 4
-"""A doubtful tile is averaged over cells this wide, in which noise fades and a membrane shows."""
+BIN_UM = 4
+"""A doubtful tile is averaged in bins this wide, in which noise fades and a membrane shows."""
 MIN_RELIEF = 4
-"""Grey levels by which a cell of tissue is darker than the cells round it."""
+"""Grey levels by which a bin of tissue is darker than the bins round it."""
 FLAT_CHROMA = 0.05
 """Colloid is as flat as glass, so what is flat needs more colour than a stray tint has."""
 MIN_STAINED, MIN_TEXTURED = 0.015, 0.06
-"""Shares of a tile's cells. A tile that reaches neither is glass."""
+"""Shares of a tile's bins. A tile that reaches neither is glass."""
 INKED, COVERED = 0.1, 0.5
 """Shares of a tile under ink from which it counts as inked, and from which it is left out."""
 OPAQUE = 1.5
@@ -87,15 +87,15 @@ def tissue_share(tile: Pixels, mpp: float, glass: Sequence[int]) -> float:
 
 
 def _contents(tile: Pixels, mpp: float, glass: np.ndarray) -> tuple[Mask, Mask]:
-    """Return the cells of a tile that are stained, and those that stand out in any colour."""
-    side = max(4, min(round(CELL_UM / mpp), len(tile) // 8))
+    """Return the bins of a tile that are stained, and those that stand out in any colour."""
+    side = max(4, min(round(BIN_UM / mpp), len(tile) // 8))
     # Compression smears the tissue beside a tile into its margin.
     inner = slice(side, max(2, len(tile) // side - 1) * side)
-    cells = cv2.resize(
+    bins = cv2.resize(
         tile[inner, inner], None, fx=1 / side, fy=1 / side, interpolation=cv2.INTER_AREA
     )
-    relief = cv2.morphologyEx(cells[..., 1], cv2.MORPH_BLACKHAT, np.ones((9, 9), np.uint8))
-    textured, colours = relief >= MIN_RELIEF, Colours.of(cells, glass)
+    relief = cv2.morphologyEx(bins[..., 1], cv2.MORPH_BLACKHAT, np.ones((9, 9), np.uint8))
+    textured, colours = relief >= MIN_RELIEF, Colours.of(bins, glass)
     coloured = colours.chroma > np.where(textured, 0.01, FLAT_CHROMA)
     return has_stain_hue(colours) & coloured & (colours.darkness > 0), textured
 

@@ -8,8 +8,8 @@ import cv2
 import numpy as np
 
 from hemil.errors import HemilError, UnusableSlide
+from hemil.slide.discovery import UNSUPPORTED_SCANS
 from hemil.slide.faults import CONVERT, blame_slide, check_readable, unsupported
-from hemil.slide.files import UNSUPPORTED_SCANS
 from hemil.slide.levels import WHITE, Level, Pixels, Pyramid, Window
 from hemil.slide.scale import choose_mpp, is_plausible
 from hemil.slide.scanner_formats import open_if_scanners_own

@@ -21,7 +21,7 @@ CACHE_BYTES = 192 << 20
 """Holds a row of stored tiles, so that the next row of tiles does not decode them again."""
 # Their levels are plain grids of TIFF tiles. Other vendors' tiles overlap or are offset.
 _PLAIN_VENDORS = ("aperio", "philips")
-# OpenSlide's words for sound files that it cannot read.
+# OpenSlide's messages for sound files that it cannot read.
 _LACKING = re.compile(
     "unsupported|not (?:currently )?supported|cannot handle|can't find main image|"
     "bad direction attribute|inconsistent main image|multiple macro images|expected one WSI|"
@@ -53,7 +53,7 @@ class OpenSlideLevel(Level):
             try:
                 image = self._slide.read_region(*request)
             except OpenSlideError:
-                # OpenSlide words a failed disk like a damaged file, and a handle never recovers.
+                # OpenSlide reports a failed disk like a damaged file, and a handle never recovers.
                 # Only an error that comes back on a disk that works is the slide's.
                 check_readable(self._path)
                 self._slide = OpenSlide(self._path)

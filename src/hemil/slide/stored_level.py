@@ -68,7 +68,7 @@ class StoredLevel(Level):
         """Read a stored tile from the file."""
 
     def _to_rgb(self, samples: Samples) -> Pixels:
-        """Deal with whatever 8-bit samples hold besides red, green and blue."""
+        """Resolve whatever 8-bit samples hold besides red, green and blue."""
         return samples
 
     def pyramid(self, others: Iterable["StoredLevel"], mpp_xy: Scale | None) -> Pyramid:

@@ -85,7 +85,7 @@ class TiffImage:
         channels = [] if self.ome is None else self.ome.findall("{*}Channel")
         for key in ("Name", "Color"):
             values = [channel.get(key, "").lower() for channel in channels]
-            order = [n for words in _PRIMARIES for n, value in enumerate(values) if value in words]
+            order = [n for names in _PRIMARIES for n, value in enumerate(values) if value in names]
             if len({values[n] for n in order}) == len(order) == n_channels == 3:
                 return order
         return list(range(n_channels))
@@ -104,12 +104,12 @@ def list_images(path: Path, tiff: TiffFile) -> list[TiffImage]:
             if pixels.get("SizeX") == str(series.keyframe.imagewidth)
             and element.get("Name", "") == series.name
         )
-        images += _parted(path, TiffImage(number, series.levels, next(fitting, None)))
+        images += _split_false_levels(path, TiffImage(number, series.levels, next(fitting, None)))
     named = [image for image in images if not image.is_named_preview]
     return sorted(named or images, key=lambda image: -math.prod(image.size))
 
 
-def _parted(path: Path, image: TiffImage) -> Iterator[TiffImage]:
+def _split_false_levels(path: Path, image: TiffImage) -> Iterator[TiffImage]:
     """In a plain TIFF, tifffile takes any image of half the size for a level. Look, to be sure."""
     start = 0
     for n in range(1, len(image.levels)) if image.series.kind == "generic" else ():

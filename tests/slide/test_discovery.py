@@ -4,7 +4,7 @@ import pytest
 
 from hemil.cohort import read_sheets
 from hemil.commands.init import init_study
-from hemil.slide.files import without_previews
+from hemil.slide.discovery import without_previews
 
 
 @pytest.mark.parametrize(

@@ -1,4 +1,4 @@
-"""Which files make up a slide."""
+"""Which files in a folder are slides, and which other files belong to each."""
 
 import configparser
 import re
@@ -27,7 +27,7 @@ UNSUPPORTED_SCANS = {
 IMAGE_SUFFIXES = (*SCAN_SUFFIXES, *UNSUPPORTED_SCANS, *PICTURE_SUFFIXES)
 
 _SERIES_UID_TAG = 0x0020000E
-_PREVIEW_WORDS = (
+_PREVIEW_TERM = (
     "(?:thumb|thumbnail|mask|label|macro|overview|preview|heatmap|overlay|stitch|annotation|figure)"
     "(?:e?s)?"
 )
@@ -39,32 +39,32 @@ def without_previews(root: Path, files: list[Path]) -> list[Path]:
     if len(scans) == len(files):
         return files
     parts = {part for scan in scans for part in slide_files(scan)}
-    scan_names = {_words(scan.stem) for scan in scans}
+    scan_names = {_terms(scan.stem) for scan in scans}
     scan_names |= {name[:-1] for name in scan_names if name[-1:] == ("ome",)}
     places = {file: [*file.relative_to(root).parts[:-1], file.stem] for file in files}
 
     def is_marked(file: Path) -> bool:
-        words = (word for place in places[file] for word in _words(place))
-        return any(re.fullmatch(_PREVIEW_WORDS, word) for word in words)
+        terms = (term for place in places[file] for term in _terms(place))
+        return any(re.fullmatch(_PREVIEW_TERM, term) for term in terms)
 
     def is_of_scan(file: Path) -> bool:
-        names = map(_words, places[file])
+        names = map(_terms, places[file])
         return any(name[: n + 1] in scan_names for name in names for n in range(len(name)))
 
-    plain_names = {_words(file.stem) for file in files if not is_marked(file)}
+    plain_names = {_terms(file.stem) for file in files if not is_marked(file)}
 
     def is_preview(file: Path) -> bool:
         if scans:
             return is_marked(file) or is_of_scan(file)
         # Among pictures alone a word proves little: `macro` and `label_1` may be classes.
-        name = tuple(word for word in _words(file.stem) if not re.fullmatch(_PREVIEW_WORDS, word))
+        name = tuple(term for term in _terms(file.stem) if not re.fullmatch(_PREVIEW_TERM, term))
         return is_marked(file) and name in plain_names
 
     kept = set(scans)
     return [file for file in files if file in kept or not (file in parts or is_preview(file))]
 
 
-def _words(name: str) -> tuple[str, ...]:
+def _terms(name: str) -> tuple[str, ...]:
     return tuple(re.findall(r"[^\W_]+", name.lower()))
 
 
