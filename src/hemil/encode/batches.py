@@ -62,7 +62,9 @@ def read_batches(
         def prepared(slide: "slides.Slide", end: End) -> Iterator[tuple[np.ndarray, Tiles]]:
             grid = end.item.grid
             mpp = slide.mpp * grid.size / grid.size_px
-            for rows, tiles in slides.read_tiles(slide, grid, threads=threads, wavelets="all"):
+            for rows, tiles in slides.read_tiles(
+                slide, grid, threads=threads, wavelets=spec.wavelets
+            ):
                 end.judged.append((rows, pool.submit(slides.judge_tiles, tiles, mpp, grid.glass)))
                 yield rows, spec.prepare(tiles, each)
 

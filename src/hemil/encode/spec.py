@@ -52,6 +52,8 @@ class Spec(BaseModel):
     pooling: Pooling = "own"
     architecture: dict[str, Any] = {}
     """What the library needs to build the network again."""
+    wavelets: Literal["needed", "all"] = "needed"
+    """Whether JPEG 2000 slides at twice the tiles' scale are decoded without their finest level."""
 
     def side_px(self, tile_px: int) -> int:
         """Return the side at which the network sees a tile."""
@@ -102,7 +104,7 @@ def read_spec(folder: Path) -> Spec:
         raise damaged(folder, f"{SPEC_FILE} holds no mapping")
     check_format(path, values.get("format_version"), FORMAT_VERSION)
     try:
-        spec = Spec.model_validate(values)
+        spec = Spec.model_validate({"wavelets": "all", **values})  # As earlier folders were used.
     except ValidationError as error:
         keys = ", ".join(str(problem["loc"][0]) for problem in error.errors())
         raise damaged(folder, f"{SPEC_FILE} has bad values for {keys}") from None
