@@ -30,6 +30,7 @@ QUIET += ["--disable-gpu", "--disable-quic", "--no-first-run"]
 HEATMAP = """
 import sys, time
 from pathlib import Path
+from hemil.outcomes import Classes
 from hemil.report.heatmap import write_heatmap
 from hemil.slide import read_record
 from hemil.store import Results, read_prediction
@@ -38,7 +39,8 @@ results, key = Results(Path(sys.argv[1])), sys.argv[2:]
 started = time.process_time()
 scores, record = read_prediction(results.scores(*key)), read_record(results.record(key[2]))
 files = results.heatmap(*key), results.heatmap(*key, ".geojson")
-write_heatmap(scores, record, results.overview(key[2]), *files, positive="tumor")
+task = Classes(name="label", classes=scores.classes, positive="tumor")
+write_heatmap(scores, record, results.overview(key[2]), *files, task=task)
 print(time.process_time() - started)
 """
 # The time since navigation began, once the slide's canvas has a pixel at its middle.

@@ -1,5 +1,5 @@
 # The paper's experiments on TCGA-NSCLC. docs/paper.md says how to get the slides and make the
-# sheet, and why each vague place of the paper is read as it is here.
+# sheet, and camelyon16.yaml how we read the paper where it is vague or wrong.
 
 samples: [config/tcga-nsclc.tsv]
 paper: {cohort: tcga-nsclc}

@@ -182,4 +182,4 @@ def _score_tiles(made, model, slide_id, p, lesion, rng):
     write_prediction(results.scores(*model, slide_id), prediction)
     files = [results.heatmap(*model, slide_id, suffix) for suffix in (".jpg", ".geojson")]
     record = read_record(results.record(slide_id))
-    write_heatmap(prediction, record, results.overview(slide_id), *files, positive=study.positive)
+    write_heatmap(prediction, record, results.overview(slide_id), *files, task=study.task)

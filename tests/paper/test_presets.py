@@ -9,7 +9,7 @@ import yaml
 from hemil.cohort import load_study
 from hemil.config import load_config, parse_config
 from hemil.report.paper import published
-from hemil.report.paper.tables import plan_tables
+from hemil.report.paper.rows import plan_tables
 from hemil.store import Results, read_table
 
 ROOT = Path(__file__).resolve().parents[2]

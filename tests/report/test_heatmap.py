@@ -10,6 +10,7 @@ from PIL import Image
 from scipy import ndimage
 
 from hemil.errors import HemilError
+from hemil.outcomes import Classes
 from hemil.report.heatmap import LEGEND_PX, write_heatmap
 from hemil.slide import SlideRecord, read_outlines
 from hemil.store import Prediction
@@ -36,7 +37,16 @@ def prediction_of(coords, evidence, step=STEP):
     )
 
 
-def draw(folder, prediction, bounds=WHOLE, *, size=(WIDTH, HEIGHT), positive="tumor", marked=None):
+def draw(
+    folder,
+    prediction,
+    bounds=WHOLE,
+    *,
+    size=(WIDTH, HEIGHT),
+    positive="tumor",
+    marked=None,
+    task=None,
+):
     """Return the heatmap's pixels, its stated geometry and the GeoJSON, on white glass."""
     record = SlideRecord("ok", mpp=MPP, width=size[0], height=size[1], bounds=bounds)
     overview = Image.new("RGB", (size[0] // 5, size[1] // 5) if marked else (300, 150), "white")
@@ -44,7 +54,8 @@ def draw(folder, prediction, bounds=WHOLE, *, size=(WIDTH, HEIGHT), positive="tu
         overview.paste("black", [round(edge / 5) for edge in marked])
     overview.save(folder / "overview.png")
     jpg, geojson = folder / "a.1.jpg", folder / "a.1.geojson"
-    write_heatmap(prediction, record, folder / "overview.png", jpg, geojson, positive=positive)
+    task = task or Classes(name="label", classes=prediction.classes, positive=positive)
+    write_heatmap(prediction, record, folder / "overview.png", jpg, geojson, task=task)
     with Image.open(jpg) as picture:
         about = json.loads(picture.info["comment"])
         return np.array(picture).astype(int), about, json.loads(geojson.read_bytes())
@@ -177,4 +188,6 @@ def test_heatmaps_need_no_heavy_library():
     code = "import sys, hemil.report.heatmap; print(*sys.modules)"
     loaded = subprocess.run([sys.executable, "-c", code], capture_output=True, check=True).stdout
 
-    assert not {b"torch", b"matplotlib", b"scipy", b"jinja2", b"cv2"} & set(loaded.split())
+    assert not {b"torch", b"matplotlib", b"scipy", b"jinja2", b"cv2", b"pandas"} & set(
+        loaded.split()
+    )

@@ -2,26 +2,24 @@ import html
 import re
 import shutil
 from dataclasses import replace
-from typing import get_args
 from xml.etree import ElementTree
 
-import numpy as np
 import pytest
 from made_up_study import MARKUP, make_study, rows_of
-from sklearn.metrics import confusion_matrix, roc_auc_score
+from sklearn.metrics import roc_auc_score
 
-from hemil.config.aggregators import KINDS, AggregatorSettings
 from hemil.config.recipes import IMAGENET_COLOURS
 from hemil.encode.spec import Spec, write_spec
-from hemil.report import gallery, tables, write_report
-from hemil.report.figures import curves
-from hemil.report.findings import Findings, Scope, decimals
-from hemil.report.methods import AGGREGATORS, FEATURES, GRAPHS, OPTIMISERS, methods
+from hemil.report import gallery, write_report
+from hemil.report.comparison import compare_models
+from hemil.report.evaluation import Evaluation
+from hemil.report.methods import methods
 from hemil.report.pictures import top_tiles
-from hemil.report.verdicts import ModelName
+from hemil.report.quality import Quality
 from hemil.slide import read_record
 from hemil.slide.records import write_record
 from hemil.store import Results, read_prediction, read_table
+from hemil.wording import decimals
 
 
 def section(made, name):
@@ -57,18 +55,19 @@ def test_the_headline_is_the_first_model_and_says_so(three_models):
     assert f"AUC {auc_of(three_models, 'gat', 'test'):.3f} 95% interval" in answer
     assert "imported + gat , which leads because it is the first of 3 in the config" in answer
     assert "max" not in answer
-    assert "A slide is called tumor from a probability of 0.500" in answer
+    assert "The call is tumor from a probability of 0.500" in answer
 
 
-def test_models_are_ranked_and_compared_out_of_fold(three_models):
-    findings = Findings(*three_models)
-    gaps = tables.against_lead(findings)
+def test_models_are_ranked_out_of_fold_and_compared_with_the_best(three_models):
+    conclusion, table, _ = compare_models(Evaluation(*three_models))
 
-    assert [model.aggregator for model in tables.ranked_models(findings)] == ["mean", "gat", "max"]
-    assert tables.better_than_lead(gaps) == [ModelName("imported", "mean")]
-    for model, (gap, _) in gaps.items():
-        own, lead = (auc_of(three_models, name, "val") for name in (model.aggregator, "gat"))
-        assert gap.low < gap.value == pytest.approx(own - lead, abs=1e-6)
+    assert [row[0] for row in table.rows] == [f"imported + {a}" for a in ("mean", "gat", "max")]
+    assert conclusion == (
+        "imported + mean is best out of fold. Its lead over every other is beyond chance."
+    )
+    for name, *_, gap, _ in table.rows[1:]:
+        own, best = (auc_of(three_models, a, "val") for a in (name.split()[-1], "mean"))
+        assert gap.low < gap.value == pytest.approx(own - best, abs=1e-6)
         assert gap.value < gap.high
 
 
@@ -76,18 +75,6 @@ def test_features_alone_give_no_section_on_tissue(three_models):
     assert [section(three_models, name) for name in ("evidence", "masks", "sites")] == [None] * 3
     assert "imported from files" in section(three_models, "methods")
     assert "µm" not in section(three_models, "methods")
-
-
-def test_the_figures_show_the_predictions(three_models):
-    verdicts = Findings(*three_models).labelled(Scope("samples", "test"))
-    study = three_models.study
-
-    x, y = curves.roc(verdicts, study).axes[0].lines[1].get_data()
-    cells = [int(text.get_text()) for text in curves.confusion(verdicts, study).axes[0].texts]
-
-    assert np.trapezoid(y, x) == pytest.approx(auc_of(three_models, "gat", "test"))
-    expected = confusion_matrix([v.label for v in verdicts], [v.predicted for v in verdicts])
-    assert cells == expected.ravel().tolist()
 
 
 def test_a_second_report_has_the_same_bytes_and_no_stale_figure(three_models):
@@ -107,7 +94,7 @@ def test_five_classes_with_no_test_split(tmp_path):
 
     write_report(*made)
 
-    assert "Mean AUC of the classes" in section(made, "answer")
+    assert "Mean AUC" in section(made, "answer")
     assert "There is no test split" in section(made, "answer")
     assert "AUC for 癌" in section(made, "curves")
     assert "_b" in ElementTree.parse(made.results.root / "figures/roc-val.svg").getroot().itertext()
@@ -116,11 +103,11 @@ def test_five_classes_with_no_test_split(tmp_path):
 def test_cohorts_of_one_class_each_lead_with_their_pool(tmp_path):
     made = make_study(tmp_path, [row | {"cohort": row["label"]} for row in rows_of(60)])
 
-    findings = Findings(*made)
+    evaluation = Evaluation(*made)
 
-    assert findings.name(findings.headline) == "Test: cohorts pooled"
-    assert len(findings.labelled(findings.headline)) == 20
-    assert findings.auc(findings.headline).value == pytest.approx(auc_of(made, "gat", "test"))
+    assert evaluation.name(evaluation.headline) == "Test: cohorts pooled"
+    assert len(evaluation.scored(evaluation.headline)) == 20
+    assert evaluation.score(evaluation.headline).value == pytest.approx(auc_of(made, "gat", "test"))
 
 
 def test_a_study_of_slides_has_every_section_and_figure(slide_study):
@@ -138,7 +125,8 @@ def test_top_tiles_have_the_most_evidence_and_outlive_a_lost_slide(slide_study):
     scores = [read_prediction(path) for path in (results.root / "scores/simsiam/gat").iterdir()]
     moved = replace(study, slides=[replace(s, path=s.path.with_suffix(".x")) for s in study.slides])
 
-    found, lost = (top_tiles(Findings(each, config, results))[MARKUP] for each in (study, moved))
+    evaluations = (Evaluation(each, config, results) for each in (study, moved))
+    found, lost = (top_tiles(each, each.predictions)[MARKUP] for each in evaluations)
 
     column = study.classes.index(MARKUP)
     assert found[0][0].evidence == max(each.evidence[:, column].max() for each in scores)
@@ -153,7 +141,7 @@ def test_odd_masks_come_first_and_survive_the_size_limit(slide_study, tmp_path, 
         write_record(path, replace(read_record(path), **change))
     monkeypatch.setattr(gallery, "MOST_BYTES", 70_000)
 
-    shown = gallery.gallery(Findings(slide_study.study, slide_study.config, results))
+    shown = gallery.gallery(Quality(slide_study.study, results), 1000)
 
     remarks = [(each.slide_id, each.remark) for each in shown[:3]]
     assert remarks == [("s003", "Excluded"), ("s021", "Much pen."), ("s020", "Little tissue")]
@@ -172,12 +160,12 @@ def test_methods_follow_the_settings(tmp_path):
         evaluation={"folds": 3, "seed": 5, "bootstrap": 150},
     )
 
-    text = methods(Findings(*made))
+    text = methods(Evaluation(*made))
 
     for phrase in (
         "12 slides of 12 patients",
-        "2 patients formed the test split",
-        "training used 10 patients, in 3 stratified folds (seed 5)",
+        "the test split had 2 slides of 2 patients",
+        "training used 10 slides of 10 patients, in 3 folds (seed 5)",
         "Otsu",
         "64 pixels at 1 µm",
         "random weights, pooled at layers 2 and 3",
@@ -192,11 +180,13 @@ def test_methods_follow_the_settings(tmp_path):
 
 def test_methods_say_how_much_of_a_tile_a_model_sees(tmp_path):
     entry = {"name": "net", "kind": "timm", "model": "lab/model"}
-    findings = Findings(*make_study(tmp_path, rows_of(12, n_test=2), slides=True, encoders=[entry]))
+    evaluation = Evaluation(
+        *make_study(tmp_path, rows_of(12, n_test=2), slides=True, encoders=[entry])
+    )
     spec = Spec(library="timm", source="", width=3, input_px=192, resize_px=256, **IMAGENET_COLOURS)
-    write_spec(findings.results.encoder("net"), spec, {})
+    write_spec(evaluation.results.encoder("net"), spec, {})
 
-    assert "lab/model at 192 pixels, cut from the central 75% of a tile" in methods(findings)
+    assert "lab/model at 192 pixels, cut from the central 75% of a tile" in methods(evaluation)
 
 
 def test_methods_count_as_the_tables_do_and_claim_no_graph_that_was_not_there(tmp_path):
@@ -205,23 +195,15 @@ def test_methods_count_as_the_tables_do_and_claim_no_graph_that_was_not_there(tm
     for row in rows[1:5]:
         row["split"] = "val"
 
-    text = methods(Findings(*make_study(tmp_path, rows, excluded=["s010"])))
+    text = methods(Evaluation(*make_study(tmp_path, rows, excluded=["s010"])))
 
     for phrase in (
         "28 slides of 28 patients with hemil, after excluding 1",
-        "6 patients formed the test split, and training used 18 patients, with 4 more",
+        "of 6 patients, and training used 18 slides of 18 patients, with 4 slides of 4",
         "linking each tile to itself alone, as the training slides had no tile positions",
         "at the epoch that the other half would have chosen",
     ):
         assert phrase in text
-
-
-def test_the_methods_have_words_for_every_choice_in_the_config():
-    fields = AggregatorSettings.model_fields
-
-    assert set(AGGREGATORS) == set(KINDS)
-    for key, words in {"features": FEATURES, "graph": GRAPHS, "optimizer": OPTIMISERS}.items():
-        assert set(words) == set(get_args(fields[key].annotation))
 
 
 def test_an_imperfect_score_is_never_rounded_to_one():

@@ -3,12 +3,13 @@
 from dataclasses import dataclass
 
 import numpy as np
-from jaxtyping import Float, Int64
+from jaxtyping import Int64
 from PIL import Image
 
-from hemil.report.layers import Ramp
+from hemil.report.layers import Layer
 
 OPACITY = 0.68
+STRIPE_PX = 3
 Box = tuple[float, float, float, float]
 """x, y, width and height, in level-0 pixels."""
 
@@ -41,13 +42,12 @@ class Frame:
         tissue: Image.Image,
         coords: Int64[np.ndarray, "tile 2"],
         step: float,
-        values: Float[np.ndarray, " tile"],
-        ramp: Ramp,
+        layer: Layer,
     ) -> Image.Image:
         """Colour the tiles on this frame's picture, greyed so that stain does not read as heat.
 
-        A tile gets at least one pixel, and the highest value wins a shared one: a single hot
-        tile on a huge slide stays visible.
+        A tile gets at least one pixel, and the strongest wins a shared one: a single hot
+        tile on a huge slide stays visible. Tiles that were only screened are striped.
         """
         corner, sides = np.array(self.box[:2]), np.array(self.box[2:])
         size = np.array(self.size_px)
@@ -55,18 +55,21 @@ class Frame:
         inside = ((stop > 0) & (start < size)).all(axis=1)
         start = start.round().clip(0, size - 1)
         spans = np.hstack([start, np.maximum(stop.round(), start + 1)]).astype(int)[inside]
-        values = values[inside]
+        tiles = np.flatnonzero(inside)
+        order = np.argsort(abs(layer.values[tiles] - layer.neutral), kind="stable")
 
-        heat = np.full(self.size_px[::-1], np.nan, np.float32)
-        order = np.argsort(values, kind="stable")
-        for (left, top, right, bottom), value in zip(
-            spans[order].tolist(), values[order].tolist(), strict=True
+        tile_at = np.full(self.size_px[::-1], -1, np.int32)
+        for (left, top, right, bottom), tile in zip(
+            spans[order].tolist(), tiles[order].tolist(), strict=True
         ):
-            heat[top:bottom, left:right] = value
+            tile_at[top:bottom, left:right] = tile
+        scored = tile_at >= 0
+        if layer.screened is not None:
+            stripes = np.add.outer(*map(np.arange, tile_at.shape)) // STRIPE_PX % 3 == 0
+            scored &= ~(stripes & layer.screened[tile_at])
 
         pixels = np.array(tissue.convert("L").convert("RGB"))
-        scored = ~np.isnan(heat)
-        colours = ramp(np.linspace(0, 1, 256))[(heat[scored].clip(0, 1) * 255).round().astype(int)]
+        colours = layer.ramp(layer.values)[tile_at[scored]]
         pixels[scored] = OPACITY * colours + (1 - OPACITY) * pixels[scored]
         return Image.fromarray(pixels)
 

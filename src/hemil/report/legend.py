@@ -1,6 +1,7 @@
 """The lettering of a heatmap: captions, colour bars and the scale bar."""
 
 import math
+from collections.abc import Iterable
 from functools import cache
 from importlib.util import find_spec
 from pathlib import Path
@@ -8,7 +9,7 @@ from pathlib import Path
 import numpy as np
 from PIL import Image, ImageDraw, ImageFont
 
-from hemil.report.layers import ATTENTION, EVIDENCE
+from hemil.report.layers import Layer
 
 INK, FAINT, ALARM = "#1c2430", "#5b6675", "#b3261e"
 KEY_PX = 70
@@ -46,20 +47,17 @@ def letter(
 
 
 def colour_bars(
-    picture: Image.Image, xy: tuple[int, int], width_px: int, pitch_px: int, name: str
+    picture: Image.Image, xy: tuple[int, int], width_px: int, pitch_px: int, layers: Iterable[Layer]
 ) -> None:
-    """Draw the keys of evidence for class `name` and, `pitch_px` to its right, of attention."""
+    """Draw the layers' keys, `pitch_px` apart."""
     x, y = xy
-    for ramp, title, ticks in (
-        (EVIDENCE, f"Evidence for {name}", ("0", "0.5", "1")),
-        (ATTENTION, "Attention", ("0", "", "slide's highest")),
-    ):
-        letter(picture, (x, y), title, pitch_px - 10)
-        colours = ramp(np.tile(np.linspace(0, 1, width_px), (16, 1)))
+    for layer in layers:
+        letter(picture, (x, y), layer.title, pitch_px - 10)
+        colours = layer.ramp(np.tile(np.linspace(0, 1, width_px), (16, 1)))
         picture.paste(Image.fromarray(colours), (x, y + 28))
-        for half, (tick, anchor) in enumerate(zip(ticks, ("la", "ma", "ra"), strict=True)):
+        for half, (tick, anchor) in enumerate(zip(layer.ticks, ("la", "ma", "ra"), strict=True)):
             place = (x + half * width_px // 2, y + 48)
-            letter(picture, place, tick, width_px, size_px=16, colour=FAINT, anchor=anchor)
+            letter(picture, place, tick, width_px // 2 - 4, size_px=16, colour=FAINT, anchor=anchor)
         x += pitch_px
 
 

@@ -5,12 +5,12 @@ from typing import Any
 import yaml
 
 from hemil.cohort.words import counted
-from hemil.config import AggregatorSettings, EncoderSettings
+from hemil.config import AggregatorSettings, Config, EncoderSettings
 from hemil.encode.kinds.simsiam import SimSiamSettings
 from hemil.encode.spec import Spec
-from hemil.report.findings import Findings, n_patients
-from hemil.report.words import listed
+from hemil.report.evaluation import Evaluation, size
 from hemil.store import read_json
+from hemil.wording import listed
 
 FOCAL = (
     "mixed, where the training patients showed a focal signal, with the top score of a kernel "
@@ -45,73 +45,76 @@ OPTIMISERS = {"lookahead": "RAdam with Lookahead", "adam": "Adam", "sgd": "SGD w
 STAINS = {"h": "haematoxylin", "e": "eosin"}
 
 
-def methods(findings: Findings) -> str:
-    """Describe how the lead model was made and judged."""
-    encoder = findings.config.encoders[0]
-    aggregator = AggregatorSettings.model_validate(findings.saved_model["settings"])
+def methods(evaluation: Evaluation) -> str:
+    """Describe how the lead model was made and judged. Counts are those of the tables."""
+    encoder = next(e for e in evaluation.config.encoders if e.name == evaluation.lead.encoder)
+    aggregator = AggregatorSettings.model_validate(_saved(evaluation)["settings"])
+    ensemble = "New slides were scored by the mean output of the folds' models."
     sentences = [
-        _slides(findings),
-        _splits(findings),
-        "" if encoder.kind == "imported" else _tiles(findings),
-        _encoder(findings, encoder),
-        _aggregator(findings, aggregator),
+        _slides(evaluation),
+        "A saved model was applied to them, and nothing was fitted or chosen on them."
+        if evaluation.is_external
+        else _splits(evaluation),
+        _tiles(evaluation) if encoder.reads_slides else "",
+        "" if evaluation.is_external else _encoder(evaluation, encoder),
+        _aggregator(evaluation, aggregator),
         _training(aggregator),
-        _decision(findings),
-        _statistics(findings),
+        ensemble * (evaluation.study.n_folds > 1),
+        evaluation.figures.methods(evaluation.calibration, evaluation.coverage),
+        _statistics(evaluation),
     ]
     return " ".join(filter(None, sentences))
 
 
-def settings_text(findings: Findings) -> str:
+def _saved(evaluation: Evaluation) -> dict[str, Any]:
+    return read_json(evaluation.results.model(*evaluation.lead) / "model.json")
+
+
+def settings_text(config: Config) -> str:
     """Return the config as YAML, with its defaults filled in."""
-    config = findings.config
-    values = config.model_dump(mode="json", exclude={"results", "paper", "slides_per_job"})
+    values = config.model_dump(mode="json", exclude={"results", "paper", "slides_per_job", "cache"})
     values["samples"] = [sheet.name for sheet in config.samples]
     values["encoders"] = [
-        entry.model_dump(mode="json", exclude_defaults=entry.kind != "simsiam", exclude_none=True)
+        entry.model_dump(mode="json", exclude_defaults=not entry.pretrains, exclude_none=True)
         for entry in config.encoders
     ]
     return yaml.safe_dump(values, sort_keys=False, allow_unicode=True, default_flow_style=None)
 
 
-def _slides(findings: Findings) -> str:
-    labelled = [slide for slide in findings.used if slide.label is not None]
-    n_excluded, n_unlabelled = len(findings.excluded), len(findings.used) - len(labelled)
+def _slides(evaluation: Evaluation) -> str:
+    labelled = evaluation.labelled(evaluation.used)
+    n_excluded = len(evaluation.quality.excluded)
+    n_unlabelled = len(evaluation.used) - len(labelled)
     excluded = f", after excluding {n_excluded:,} that could not be used" if n_excluded else ""
     return (
-        f"We analysed {counted(len(labelled), 'slide')} of "
-        f"{counted(n_patients(labelled), 'patient')} with hemil{excluded}."
-        + f" Another {counted(n_unlabelled, 'slide')} had no label." * bool(n_unlabelled)
-        + " A slide with no patient id counted as its own patient." * (not findings.knows_patients)
+        f"We analysed {size(labelled)} with hemil{excluded}."
+        + f" Another {counted(n_unlabelled, 'slide')} had no outcome." * bool(n_unlabelled)
+        + " A slide with no patient id counted as its own patient."
+        * (not evaluation.knows_patients)
     )
 
 
-def _splits(findings: Findings) -> str:
-    study, settings = findings.study, findings.config.evaluation
-    n_training, n_val, n_test = (
-        n_patients(slide for slide in findings.used if slide.split == split)
-        for split in ("train", "val", "test")
+def _splits(evaluation: Evaluation) -> str:
+    settings, slides, n_folds = (
+        evaluation.config.evaluation,
+        evaluation.used,
+        evaluation.study.n_folds,
     )
-    test = (
-        f"{counted(n_test, 'patient')} formed the test split"
-        if n_test
-        else "there was no test split"
-    )
-    validation = (
-        f"in {study.n_folds} stratified folds"
-        if study.n_folds > 1
-        else f"with {n_val:,} more for validation"
-    )
+    training, val, test = (slides[slides["split"] == split] for split in ("train", "val", "test"))
+    tested = f"the test split had {size(test)}" if len(test) else "there was no test split"
+    validation = f"in {n_folds} folds" if n_folds > 1 else f"with {size(val)} for validation"
     return (
-        f"Keeping each {settings.group_by}'s slides together, {test}, and training used "
-        f"{counted(n_training, 'patient')}, {validation} (seed {settings.seed})."
+        f"Keeping each {settings.group_by}'s slides together, {tested}, and training used "
+        f"{size(training)}, {validation} (seed {settings.seed})."
     )
 
 
-def _tiles(findings: Findings) -> str:
-    tiles, mask = findings.config.tiles, findings.config.mask
+def _tiles(evaluation: Evaluation) -> str:
+    tiles, mask = evaluation.config.tiles, evaluation.config.mask
     found = "Otsu's threshold" if mask.method == "otsu" else "colour, leaving out pen and glass"
-    narrowed = ", within the sheet's regions" if any(s.mask for s in findings.used) else ""
+    narrowed = (
+        ", within the sheet's regions" if any(s.mask for s in evaluation.quality.used) else ""
+    )
     checked = " Tiles that showed bare glass or mostly ink at full resolution were left out."
     return (
         f"Tissue was found by {found}{narrowed}, and cut into tiles of {tiles.size_px} pixels at "
@@ -140,23 +143,23 @@ def _network(encoder: EncoderSettings, saved: dict[str, Any], tile_px: int) -> s
     return f"the pretrained model {name} at {spec.side_px(tile_px)} pixels{crop}"
 
 
-def _encoder(findings: Findings, encoder: EncoderSettings) -> str:
-    if encoder.kind == "imported":
-        if findings.has_slide_vectors(encoder.name):
+def _encoder(evaluation: Evaluation, encoder: EncoderSettings) -> str:
+    if not encoder.reads_slides:
+        if evaluation.quality.has_slide_vectors(encoder.name):
             return "Each slide's one vector, made elsewhere, was imported as a bag of one tile."
         return "Tile features were imported from files made elsewhere."
     # An encoder outlives small changes to the training set, so its own record is what counts.
-    saved = read_json(findings.results.encoder(encoder.name) / "encoder.json")
-    if encoder.kind == "saved":
+    saved = read_json(evaluation.results.encoder(encoder.name) / "encoder.json")
+    if encoder.is_saved:
         further = ", where SimSiam trained it without labels" * ("pretraining" in saved)
         return f"Tiles were embedded by an encoder of another study{further}."
-    network = _network(encoder, saved, findings.config.tiles.size_px)
+    network = _network(encoder, saved, evaluation.config.tiles.size_px)
     if not isinstance(encoder, SimSiamSettings):
         return f"Tiles were embedded by {network}, with no further training."
     views = "turned grey"
     if encoder.stains:
         stains = " or ".join(STAINS[stain] for stain in encoder.stains)
-        views = f"reduced to their {stains} ({findings.config.stains.method.title()}'s method)"
+        views = f"reduced to their {stains} ({evaluation.config.stains.method.title()}'s method)"
     seen = saved["pretraining"]
     anchor = ", held close to the starting network" if encoder.variant == "tuned" else ""
     anchor += " and then averaged with it" if anchor and encoder.is_dino else ""
@@ -168,24 +171,27 @@ def _encoder(findings: Findings, encoder: EncoderSettings) -> str:
     )
 
 
-def _links(findings: Findings, settings: AggregatorSettings) -> str:
-    if settings.identity()["graph"] != "self" and not findings.saved_model["linked"]:
+def _links(evaluation: Evaluation, settings: AggregatorSettings) -> str:
+    if settings.identity()["graph"] != "self" and not _saved(evaluation)["linked"]:
         return f"{GRAPHS['self']}, as the training slides had no tile positions"
     links = GRAPHS[settings.identity()["graph"]]
     if settings.identity()["graph"] != "self" and (
-        number := findings.n_unplaced(findings.lead.encoder)
+        number := evaluation.quality.n_unplaced(evaluation.lead.encoder)
     ):
         links += f", except in {counted(number, 'slide')} with no tile positions"
     return links
 
 
-def _aggregator(findings: Findings, settings: AggregatorSettings) -> str:
+def _aggregator(evaluation: Evaluation, settings: AggregatorSettings) -> str:
     what = AGGREGATORS.get(settings.kind, f"the class {settings.kind}")
     details = [f"{key} {value}" for key, value in settings.options.items()]
     if settings.kind == "gnn":
-        details = [f"{settings.identity()['conv']} layers, {_links(findings, settings)}", *details]
+        details = [
+            f"{settings.identity()['conv']} layers, {_links(evaluation, settings)}",
+            *details,
+        ]
     if settings.kind == "gat":
-        links = _links(findings, settings)
+        links = _links(evaluation, settings)
         printed = settings.options.get("printed", settings.recipe == "paper")
         layers = "two graph layers" if printed else "two residual graph layers"
         focal = not printed and settings.options.get("focal", True)
@@ -222,32 +228,26 @@ def _training(settings: AggregatorSettings) -> str:
     )
 
 
-def _decision(findings: Findings) -> str:
-    ensemble = (
-        "New slides were scored by the mean logits of the folds' models. "
-        if findings.study.n_folds > 1
-        else ""
-    )
-    call = findings.call.replace("A slide is", "A slide was")
-    return f"{ensemble}Probabilities were calibrated on the validation predictions. {call}"
-
-
-def _statistics(findings: Findings) -> str:
-    study, n_models = findings.study, len(findings.models)
+def _statistics(evaluation: Evaluation) -> str:
+    study, config, n_models = evaluation.study, evaluation.config, len(evaluation.models)
     text = (
-        f"Intervals are 95%, from {findings.config.evaluation.bootstrap:,} Bayesian bootstrap "
-        "resamples of the patients, widened for small samples."
+        f"Results are by {evaluation.level}. Intervals are 95%, from "
+        f"{config.evaluation.bootstrap:,} Bayesian bootstrap resamples of the patients, widened "
+        "for small samples."
     )
-    if study.positive is None:
-        text += " AUC is the mean of each class against the rest."
     if study.n_site_folds:
         text += (
-            f" As {study.held_out} predicted the label, the aggregator was also cross-validated in "
-            f"{study.n_site_folds} folds of whole {study.held_out}s."
+            f" As {study.held_out} predicted the outcome, the aggregator was also cross-validated "
+            f"in {study.n_site_folds} folds of whole {study.held_out}s."
         )
     if n_models > 1:
         text += (
-            f" This model is the first of {n_models} that were configured; their AUCs were "
-            "compared by DeLong's method, clustered by patient, with Holm's correction."
+            f" This model is the first of {n_models} that were configured; they were compared on "
+            "the same cases, clustered by patient, with Holm's correction."
+        )
+    if covariates := getattr(config, "covariates", []):
+        text += (
+            f" A clinical model of {listed(covariates, 30)} was fitted on the training "
+            "patients, and combined with the image's score on out-of-fold predictions."
         )
     return text

@@ -1,78 +1,77 @@
-"""The report: one HTML file that needs no network and runs no script."""
+"""What goes into one target's report."""
 
-from collections.abc import Iterable
-from importlib.metadata import version
-from itertools import islice
+import pandas as pd
 
-from jinja2 import Environment, PackageLoader, StrictUndefined
-
-from hemil.cohort.study import Study
-from hemil.cohort.words import counted
-from hemil.config import Config
-from hemil.report import tables
-from hemil.report.figures.album import CURVES, draw_figures, scope_stems
-from hemil.report.findings import Findings, decimals, n_patients
-from hemil.report.gallery import gallery
+from hemil.report import breakdowns
+from hemil.report.checks import elsewhere, find_warnings
+from hemil.report.comparison import compare_models, compare_with_clinical
+from hemil.report.evaluation import Evaluation, Scope, size
+from hemil.report.figures.learning import learning_plots
+from hemil.report.figures.selection import scope_plots
+from hemil.report.gallery import MOST_SLIDES, N_ODD_SLIDES, gallery
+from hemil.report.layout import Table, write_page
 from hemil.report.methods import methods, settings_text
-from hemil.report.pictures import Case, case, data_url, top_tiles
-from hemil.report.verdicts import Verdict
-from hemil.report.words import listed
-from hemil.report.worries import find_worries
-from hemil.store import Results, atomic, write_text
+from hemil.report.pictures import shown_slides, top_tiles
 
-N_MISTAKES_SHOWN = 6
-MOST_EXAMPLES = 10
+N_MISTAKES_SHOWN, N_MISTAKES_LISTED = 6, 100
 
 
-def write_page(study: Study, config: Config, results: Results) -> None:
-    findings = Findings(study, config, results)
-    figures = draw_figures(findings)
-    with atomic(results.root / "figures") as folder:
-        folder.mkdir()
-        for name, svg in figures.items():
-            (folder / f"{name}.svg").write_bytes(svg)
+def write_target_page(evaluation: Evaluation) -> None:
+    figures, predictions = evaluation.figures, evaluation.predictions
+    models, clinical = compare_models(evaluation), compare_with_clinical(evaluation)
+    subgroups, subgroup_plots = breakdowns.subgroups(evaluation)
+    curves = scope_plots(evaluation)
+    learning = [] if evaluation.is_external else list(learning_plots(evaluation))
+    plots = [plot for own in curves.values() for plot in own] + learning + subgroup_plots
+    plots += [comparison.plot for comparison in (models, clinical) if comparison]
 
-    labelled = findings.pooled("test") + findings.pooled("val")
-    mistakes = sorted((v for v in labelled if v.is_wrong), key=lambda v: -(v.error or 0))
-    environment = Environment(
-        loader=PackageLoader("hemil.report"),
-        autoescape=True,
-        undefined=StrictUndefined,
-        trim_blocks=True,
-        lstrip_blocks=True,
-    )
-    environment.filters.update(counted=counted, listed=listed, decimals=decimals)
-    environment.globals.update(findings=findings, study=study, tables=tables, n_patients=n_patients)
-    page = environment.get_template("report.html").render(
-        version=version("hemil"),
-        worries=find_worries(findings),
-        figures={name: data_url(svg, "svg+xml") for name, svg in figures.items()},
-        curves=CURVES,
-        stems=scope_stems(findings),
-        top_tiles=top_tiles(findings),
-        examples=_examples(findings),
+    scored = evaluation.labelled(predictions[predictions["split"] != "val-sites"])
+    mistakes = figures.mistakes(scored)
+    # Slides that the ensemble predicted show what a user will get; others stand in if none is.
+    new = predictions[predictions["split"].isin(["test", "unlabelled"])]
+    shown = new if len(new) else scored
+    examples = [shown_slides(evaluation, rows, 1) for rows in figures.typical(shown)]
+    write_page(
+        "report.html",
+        evaluation.results,
+        plots,
+        evaluation=evaluation,
+        breakdowns=breakdowns,
+        size=size,
+        warnings=find_warnings(evaluation),
+        elsewhere=elsewhere(evaluation),
+        models=models,
+        clinical=clinical,
+        curves=curves,
+        sections=list(figures.sections(evaluation.calibration, evaluation.coverage)),
+        subgroups=subgroups,
+        sites=breakdowns.sites(evaluation),
+        learning=learning,
+        top_tiles=top_tiles(evaluation, shown),
+        examples=[slide for found in examples for slide in found],
+        scored=scored,
         mistakes=mistakes,
-        shown_mistakes=_cases(findings, mistakes, N_MISTAKES_SHOWN),
-        gallery=gallery(findings),
-        methods=methods(findings),
-        settings=settings_text(findings),
+        mistake_table=_mistake_table(evaluation, mistakes[:N_MISTAKES_LISTED]),
+        shown_mistakes=shown_slides(evaluation, mistakes, N_MISTAKES_SHOWN),
+        # With several targets, the study's own report has all the masks.
+        gallery=gallery(
+            evaluation.quality, N_ODD_SLIDES if evaluation.results.target else MOST_SLIDES
+        ),
+        quality=evaluation.quality,
+        methods=methods(evaluation),
+        settings=settings_text(evaluation.config),
     )
-    write_text(results.root / "report.html", page)
 
 
-def _cases(findings: Findings, verdicts: Iterable[Verdict], most: int) -> list[Case]:
-    return list(islice(filter(None, (case(findings, verdict) for verdict in verdicts)), most))
-
-
-def _examples(findings: Findings) -> list[Case]:
-    """Return the middle slide, by probability, of those called each class and not wrongly."""
-    examples = []
-    for name in findings.study.classes[:MOST_EXAMPLES]:
-        called = [
-            verdict
-            for verdict in findings.verdicts
-            if verdict.split != "val" and verdict.predicted == name and not verdict.is_wrong
+def _mistake_table(evaluation: Evaluation, mistakes: pd.DataFrame) -> Table:
+    figures = evaluation.figures
+    rows = [
+        [
+            row["slide_id"],
+            evaluation.name(Scope(row["cohort"], row["split"])),
+            figures.outcome(row),
+            figures.prediction(row),
         ]
-        called.sort(key=lambda verdict: verdict.probabilities[verdict.predicted])
-        examples += _cases(findings, called[len(called) // 2 :], 1)
-    return examples
+        for row in mistakes.to_dict("records")
+    ]
+    return Table(["Slide", "Split", "Outcome", "Prediction"], rows)

@@ -4,16 +4,18 @@ import base64
 import io
 import logging
 from dataclasses import dataclass
+from itertools import islice
 
 import numpy as np
+import pandas as pd
 from PIL import Image
 
 from hemil.errors import HemilError
-from hemil.report.findings import Findings
+from hemil.outcomes.figures import Row
+from hemil.report.evaluation import Evaluation
 from hemil.report.frame import Frame, around_tiles
-from hemil.report.layers import ATTENTION, EVIDENCE, evidence_for, relative_attention, shown_class
+from hemil.report.layers import attention_layer, evidence_layer
 from hemil.report.legend import KEY_PX, colour_bars, scale_bar
-from hemil.report.verdicts import Verdict
 from hemil.slide import open_slide
 from hemil.store import Prediction, read_prediction
 
@@ -38,81 +40,72 @@ def jpeg_url(picture: Image.Image, quality: int = 85) -> str:
     return data_url(file.getvalue(), "jpeg")
 
 
-def _placed_scores(findings: Findings, verdict: Verdict) -> Prediction | None:
+def _placed_scores(evaluation: Evaluation, slide_id: str) -> Prediction | None:
     """Return a slide's tile scores if it has a heatmap, so that they are in the slide's pixels."""
-    key = (*findings.lead, verdict.slide_id)
-    if verdict.split == "val" or verdict.slide_id not in findings.records:
+    key = (*evaluation.lead, slide_id)
+    if slide_id not in evaluation.quality.records or not evaluation.results.heatmap(*key).exists():
         return None
-    if not findings.results.heatmap(*key).exists():
-        return None
-    return read_prediction(findings.results.scores(*key))
+    return read_prediction(evaluation.results.scores(*key))
 
 
-@dataclass(frozen=True)
-class Case:
-    """A slide shown with its heatmap."""
-
-    verdict: Verdict
-    shown: str
-    picture: str
+def shown_slides(evaluation: Evaluation, rows: pd.DataFrame, most: int) -> list[tuple[Row, str]]:
+    """Return the first predictions that have a heatmap, each with its picture."""
+    pictured = ((row, _slide_picture(evaluation, row)) for row in rows.to_dict("records"))
+    return list(islice(((row, picture) for row, picture in pictured if picture), most))
 
 
-def case(findings: Findings, verdict: Verdict) -> Case | None:
-    """Return the tissue beside its evidence and attention, if the slide has a heatmap."""
-    scores = _placed_scores(findings, verdict)
+def _slide_picture(evaluation: Evaluation, row: Row) -> str | None:
+    """Draw the tissue beside its evidence and attention."""
+    scores = _placed_scores(evaluation, row["slide_id"])
     if scores is None or scores.coords is None or scores.step is None:
         return None
-    record = findings.records[verdict.slide_id]
+    record = evaluation.quality.records[row["slide_id"]]
     assert record.mpp is not None
-    name = shown_class(scores, findings.study.positive)
+    layers = evidence_layer(scores, evaluation.task), attention_layer(scores)
     box = around_tiles(scores.coords, scores.step, record.width, record.height)
     frame = Frame.fit(box, *PANEL_PX)
-    with Image.open(findings.results.overview(verdict.slide_id)) as overview:
+    with Image.open(evaluation.results.overview(row["slide_id"])) as overview:
         tissue = frame.cut(overview, record.width, record.height)
-    panels = [
-        tissue,
-        frame.paint(tissue, scores.coords, scores.step, evidence_for(scores, name), EVIDENCE),
-        frame.paint(tissue, scores.coords, scores.step, relative_attention(scores), ATTENTION),
-    ]
+    panels = [tissue, *(frame.paint(tissue, scores.coords, scores.step, each) for each in layers)]
     column = PANEL_PX[0] + GAP_PX
     picture = Image.new("RGB", (3 * column - GAP_PX, tissue.height + GAP_PX + KEY_PX), "white")
     for place, panel in enumerate(panels):
         picture.paste(panel, (place * column, 0))
     y, mpp = tissue.height + GAP_PX, record.mpp * box[2] / tissue.width
     scale_bar(picture, (0, y), BAR_PX, mpp)
-    colour_bars(picture, (column, y), BAR_PX, column, name)
-    return Case(verdict, name, jpeg_url(picture))
+    colour_bars(picture, (column, y), BAR_PX, column, layers)
+    return jpeg_url(picture)
 
 
 @dataclass(frozen=True)
 class TopTile:
-    verdict: Verdict
+    row: Row
     evidence: float
     x: int
     y: int
     step: float
 
 
-def top_tiles(findings: Findings) -> dict[str, list[tuple[TopTile, str | None]]]:
-    """Return each class's strongest tiles with their pictures, `None` where a slide is unreadable.
+def top_tiles(
+    evaluation: Evaluation, rows: pd.DataFrame
+) -> dict[str, list[tuple[TopTile, str | None]]]:
+    """Return the strongest tiles for each kind of evidence, with pictures of the readable ones.
 
-    Labels play no part, so a tile that fools the model is shown like any other.
+    Outcomes play no part, so a tile that fools the model is shown like any other.
     """
-    classes = findings.study.classes
-    candidates: dict[str, list[TopTile]] = {name: [] for name in classes}
-    for verdict in findings.verdicts:
-        scores = _placed_scores(findings, verdict)
+    candidates: dict[str, list[TopTile]] = {name: [] for name in evaluation.figures.evidence_titles}
+    for row in rows.to_dict("records"):
+        scores = _placed_scores(evaluation, row["slide_id"])
         if scores is None or scores.coords is None or scores.step is None:
             continue
-        for name in classes:
-            evidence = evidence_for(scores, name)
-            for row in np.lexsort((-scores.attention, -evidence))[:MOST_PER_SLIDE]:
-                x, y = scores.coords[row].tolist()
-                candidates[name].append(TopTile(verdict, float(evidence[row]), x, y, scores.step))
-    number = max(1, min(N_TOP_TILES, MOST_TILES // len(classes)))
+        for tiles, evidence in zip(candidates.values(), scores.evidence.T, strict=True):
+            for tile in np.lexsort((-scores.attention, -evidence))[:MOST_PER_SLIDE]:
+                x, y = scores.coords[tile].tolist()
+                tiles.append(TopTile(row, float(evidence[tile]), x, y, scores.step))
+    number = max(1, min(N_TOP_TILES, MOST_TILES // len(candidates)))
     return {
         name: [
-            (tile, _tile_picture(findings, tile))
+            (tile, _tile_picture(evaluation, tile))
             for tile in sorted(tiles, key=lambda tile: -tile.evidence)[:number]
         ]
         for name, tiles in candidates.items()
@@ -120,8 +113,8 @@ def top_tiles(findings: Findings) -> dict[str, list[tuple[TopTile, str | None]]]
     }
 
 
-def _tile_picture(findings: Findings, tile: TopTile) -> str | None:
-    row = next(row for row in findings.used if row.slide_id == tile.verdict.slide_id)
+def _tile_picture(evaluation: Evaluation, tile: TopTile) -> str | None:
+    row = next(row for row in evaluation.quality.used if row.slide_id == tile.row["slide_id"])
     assert row.path is not None
     side = min(TILE_PX, round(tile.step))
     try:

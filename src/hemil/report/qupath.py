@@ -9,7 +9,8 @@ import numpy as np
 import shapely
 from jaxtyping import Float, Int64
 
-from hemil.report.layers import EVIDENCE, HOT, evidence_for
+from hemil.outcomes import Task
+from hemil.report.layers import HOT, region_evidence
 from hemil.store import Prediction, atomic
 
 FORMAT_VERSION = 1
@@ -43,7 +44,11 @@ def _tiles(boxes: Int64[np.ndarray, "tile 4"], prediction: Prediction) -> Iterat
 
 
 def _hot_regions(
-    boxes: Int64[np.ndarray, "tile 4"], evidence: Float[np.ndarray, " tile"], name: str, mpp: float
+    boxes: Int64[np.ndarray, "tile 4"],
+    mpp: float,
+    name: str,
+    evidence: Float[np.ndarray, " tile"],
+    colour: str,
 ) -> Iterator[Feature]:
     """Yield each group of hot tiles that share sides, the hottest first."""
     hot = evidence >= HOT
@@ -58,7 +63,7 @@ def _hot_regions(
             objectType="annotation",
             name=f"Hot region {rank}",
             # Not the bare class, which a pathologist's own outlines may carry.
-            classification={"name": f"{name} (model)", "color": EVIDENCE(np.array(1.0)).tolist()},
+            classification={"name": f"{name} (model)", "color": list(bytes.fromhex(colour[1:]))},
             measurements={
                 "peak_evidence": _rounded(peaks[index]),
                 "area_mm2": _rounded(regions[index].area * (mpp / 1000) ** 2),
@@ -72,11 +77,11 @@ def write_geojson(
     coords: Int64[np.ndarray, "tile 2"],
     step: float,
     *,
-    name: str,
+    task: Task,
     origin: tuple[int, int],
     mpp: float,
 ) -> None:
-    """Write the tiles, then the regions hot for class `name`, one feature a line.
+    """Write the tiles, then the hot regions, one feature a line.
 
     QuPath crops a slide to its bounds, so coordinates count from `origin`, their corner.
     """
@@ -87,12 +92,12 @@ def write_geojson(
         "coordinates": "level-0 pixels, counted from `origin`, the corner of the slide's bounds",
         "mpp": mpp,
     }
-    regions = _hot_regions(boxes, evidence_for(prediction, name), name, mpp)
+    regions = (_hot_regions(boxes, mpp, *each) for each in region_evidence(prediction, task))
     encode = json.JSONEncoder(separators=(",", ":"), allow_nan=False).encode
     with atomic(path) as partial, partial.open("w", encoding="utf-8") as file:
         file.write(f'{{"type":"FeatureCollection","hemil":{encode(about)},"features":[')
         separator = "\n"
-        for features in (_tiles(boxes, prediction), regions):
+        for features in (_tiles(boxes, prediction), *regions):
             for feature in features:
                 file.write(separator + encode(feature))
                 separator = ",\n"

@@ -2,24 +2,12 @@
 
 from dataclasses import dataclass
 from pathlib import Path
-from typing import NamedTuple
 
 from hemil.cohort.study import Study
-from hemil.config import Config
+from hemil.report.predictions import ModelName, model_names
 from hemil.store import read_table
 
-
-class ModelName(NamedTuple):
-    encoder: str
-    aggregator: str
-
-    def __str__(self) -> str:
-        return f"{self.encoder} + {self.aggregator}"
-
-
-def model_names(config: Config) -> list[ModelName]:
-    """Return every pair of an encoder and an aggregator, in the config's order."""
-    return [ModelName(e.name, a.name) for e in config.encoders for a in config.aggregators]
+__all__ = ["ModelName", "model_names", "read_verdicts"]
 
 
 @dataclass(frozen=True)

@@ -18,6 +18,5 @@ def draw_heatmaps(plan: Plan, job: Job, threads: int) -> None:
             prediction = read_prediction(results.scores(*model, slide_id))
             if prediction.coords is not None:
                 record, overview = read_record(results.record(slide_id)), results.overview(slide_id)
-                positive = plan.study.positive
-                write_heatmap(prediction, record, overview, jpg, geojson, positive=positive)
+                write_heatmap(prediction, record, overview, jpg, geojson, task=plan.study.task)
         plan.finish(name, jpg, geojson, without=without)

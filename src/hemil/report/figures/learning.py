@@ -1,56 +1,53 @@
 """Curves over the epochs of training and pretraining."""
 
-from itertools import groupby
+from collections.abc import Iterator
+from functools import partial
 
+import pandas as pd
 from matplotlib.axes import Axes
-from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
 
-from hemil.report.figures.style import INK, short
-from hemil.store import Row
+from hemil.outcomes.figures import INK, Plot
+from hemil.report.evaluation import Evaluation
+from hemil.wording import shortened
+
+MOST_NAMED = 6
+PRETRAINING = {
+    "simsiam": ("loss", "SimSiam loss"),
+    "simsiam-spread": ("spread", "Spread (0 is collapse)"),
+}
 
 
-def _panels(titles: list[str]) -> tuple[Figure, list[Axes]]:
-    figure = Figure(figsize=(11, 2.7))
-    panels = list(figure.subplots(1, len(titles)))
-    for axes, title in zip(panels, titles, strict=True):
-        axes.set(title=title, xlabel="Epoch")
-        axes.xaxis.set_major_locator(
-            MaxNLocator(6, integer=True, min_n_ticks=1, steps=[1, 2, 5, 10])
-        )
-    return figure, panels
+def _by_epoch(runs: dict[str, pd.DataFrame], column: str, title: str, axes: Axes) -> None:
+    """Plot a line for each run, with a dot on the epoch that was kept."""
+    lines = [axes.plot(run["epoch"], run[column], ".-", lw=1.2, ms=2)[0] for run in runs.values()]
+    for run in runs.values():
+        if "chosen" in run:
+            kept = run[run["chosen"] == 1]
+            axes.plot(kept["epoch"], kept[column], "o", color=INK, markersize=4)
+    axes.set(title=title, xlabel="Epoch")
+    axes.xaxis.set_major_locator(MaxNLocator(6, integer=True, min_n_ticks=1, steps=[1, 2, 5, 10]))
+    if len(runs) <= MOST_NAMED:
+        axes.legend(lines, list(map(shortened, runs)), loc="best")
 
 
-def _points(rows: list[Row], column: str) -> tuple[list[float], list[float]]:
-    return [float(row["epoch"]) for row in rows], [float(row[column] or "nan") for row in rows]
-
-
-def training(history: list[Row]) -> Figure:
-    """Plot each fold's losses and AUC, with a dot on the epoch that was kept."""
-    columns = {
-        "train_loss": "Training loss",
-        "val_loss": "Validation loss",
-        "val_auc": "Validation AUC",
+def learning_plots(evaluation: Evaluation) -> Iterator[Plot]:
+    results = evaluation.results
+    path = results.model(*evaluation.lead) / "history.tsv"
+    if path.exists() and (history := pd.read_csv(path, sep="\t"))["epoch"].nunique() > 1:
+        folds = {f"Fold {fold}": run for fold, run in history.groupby("fold")}
+        score = history.columns.intersection(["val_score", "val_auc"])[0]
+        for name, column, title in (
+            ("training", "train_loss", "Training loss"),
+            ("validation-loss", "val_loss", "Validation loss"),
+            ("validation-score", score, "Validation score"),
+        ):
+            yield Plot(name, partial(_by_epoch, folds, column, title))
+    paths = {
+        encoder.name: results.encoder(encoder.name) / "history.tsv"
+        for encoder in evaluation.config.encoders
+        if encoder.pretrains
     }
-    figure, panels = _panels(list(columns.values()))
-    folds = {fold: list(rows) for fold, rows in groupby(history, lambda row: row["fold"])}
-    kept = [row for row in history if row["chosen"] == "1"]
-    for axes, column in zip(panels, columns, strict=True):
-        for fold, rows in folds.items():
-            axes.plot(*_points(rows, column), linewidth=1.2, label=f"Fold {fold}")
-        axes.scatter(*_points(kept, column), color=INK, s=16, zorder=3, label="Epoch kept")
-    panels[2].set_ylim(min(0.5, panels[2].get_ylim()[0]), 1.02)
-    handles = panels[0].get_legend_handles_labels()
-    figure.legend(*handles, loc="outside right center", ncols=1 + len(folds) // 11)
-    return figure
-
-
-def pretraining(histories: dict[str, list[Row]]) -> Figure:
-    """Plot each SimSiam encoder's loss and the spread of its outputs."""
-    figure, panels = _panels(["SimSiam loss", "Spread of the outputs (0 is collapse)"])
-    for axes, column in zip(panels, ("loss", "spread"), strict=True):
-        for name, rows in histories.items():
-            axes.plot(*_points(rows, column), marker=".", label=short(name, 24))
-    panels[1].set_ylim(0, 1.1 * panels[1].get_ylim()[1])
-    figure.legend(*panels[0].get_legend_handles_labels(), loc="outside right center")
-    return figure
+    if runs := {name: pd.read_csv(path, sep="\t") for name, path in paths.items() if path.exists()}:
+        for name, (column, title) in PRETRAINING.items():
+            yield Plot(name, partial(_by_epoch, runs, column, title))

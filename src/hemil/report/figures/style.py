@@ -10,12 +10,9 @@ import matplotlib.style
 from matplotlib.figure import Figure
 from matplotlib.rcsetup import cycler
 
-INK, FAINT, GRID = "#1c2430", "#7a8594", "#e6e9ee"
-# Okabe and Ito's colours, which colour-blind readers can tell apart.
-COLOURS = ["#0072b2", "#d55e00", "#009e73", "#cc79a7", "#e69f00", "#56b4e9", "#000000"]
-_CYCLE = cycler(linestyle=["-", "--", ":"]) * cycler(color=COLOURS)
-LINES = list(_CYCLE)
+from hemil.outcomes.figures import COLOURS, FAINT, INK, Plot
 
+WIDE_IN = 6.1
 STYLE: dict[str, Any] = {
     "font.size": 9,
     "font.sans-serif": ["DejaVu Sans", "Verdana", "Arial"],
@@ -24,7 +21,7 @@ STYLE: dict[str, Any] = {
     "text.color": INK,
     "svg.fonttype": "none",
     "svg.hashsalt": "hemil",
-    "axes.prop_cycle": _CYCLE,
+    "axes.prop_cycle": cycler(linestyle=["-", "--", ":"]) * cycler(color=COLOURS),
     "axes.spines.top": False,
     "axes.spines.right": False,
     "axes.edgecolor": FAINT,
@@ -32,7 +29,7 @@ STYLE: dict[str, Any] = {
     "axes.titlelocation": "left",
     "axes.grid": True,
     "axes.axisbelow": True,
-    "grid.color": GRID,
+    "grid.color": "#e6e9ee",
     "legend.frameon": False,
     "legend.fontsize": 8,
     "figure.constrained_layout.use": True,
@@ -54,7 +51,8 @@ def to_svg(figure: Figure) -> bytes:
     return file.getvalue()
 
 
-def short(text: str, most: int = 18) -> str:
-    """Fit a user's name into a figure, keeping both ends, where names tend to differ."""
-    text = "".join(letter if letter.isprintable() else " " for letter in text)
-    return text if len(text) <= most else f"{text[: most // 2]}…{text[1 - most // 2 :]}"
+def draw_svg(plot: Plot) -> bytes:
+    with styled():
+        figure = Figure(figsize=(WIDE_IN if plot.is_wide else plot.height_in, plot.height_in))
+        plot.draw(figure.subplots())
+        return to_svg(figure)

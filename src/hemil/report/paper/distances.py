@@ -8,7 +8,7 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from scipy.spatial.distance import pdist, squareform
 
-from hemil.report.figures.style import short
+from hemil.wording import shortened
 
 COLUMNS = ("encoder", "class_a", "class_b", "log_distance", "n_a", "n_b")
 MOST_LABELLED_CLASSES = 6
@@ -44,7 +44,7 @@ def draw_distances(by_encoder: dict[str, Distances]) -> Figure:
     figure = Figure(figsize=((side_in + 1.3) * n_columns, side_in * n_rows), layout="compressed")
     for number, (encoder, distances) in enumerate(by_encoder.items(), 1):
         axes = figure.add_subplot(n_rows, n_columns, number)
-        axes.set_title(short(encoder, 32))
+        axes.set_title(shortened(encoder, 32))
         # Each encoder has its own scale: only the contrast within a panel means anything.
         values = distances.logs.compressed()
         low, high = np.percentile(values, [1, 99]) if len(values) else (0, 1)
@@ -58,7 +58,7 @@ def draw_distances(by_encoder: dict[str, Distances]) -> Figure:
 
 
 def _label_classes(axes: Axes, distances: Distances) -> None:
-    names, edges = [short(name) for name in distances.sizes], distances.edges
+    names, edges = [shortened(name) for name in distances.sizes], distances.edges
     centres = (edges[:-1] + edges[1:]) / 2
     axes.set_xticks(centres, names)
     axes.set_yticks(centres, names)

@@ -13,8 +13,8 @@ from hemil.report.figures.style import styled, to_svg
 from hemil.report.paper.distances import COLUMNS, Distances, draw_distances
 from hemil.report.paper.examples import Example, SlideExamples, embed_examples, read_example_folder
 from hemil.report.paper.formats import write_formats
+from hemil.report.paper.rows import plan_tables
 from hemil.report.paper.separation import draw_separation, read_example
-from hemil.report.paper.tables import plan_tables
 from hemil.store import Results, atomic, read_table, write_table, write_text
 
 logger = logging.getLogger(__name__)

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from hemil.report.paper.published import COHORTS, METRICS
-from hemil.report.paper.tables import Table
+from hemil.report.paper.rows import Table
 from hemil.store import Row, write_table, write_text
 
 OURS = {"": "fold_mean", "_sd": "fold_sd", "_ensemble": "value", "_low": "low", "_high": "high"}

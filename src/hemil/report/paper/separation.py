@@ -4,11 +4,11 @@ import numpy as np
 from matplotlib.figure import Figure
 from PIL import Image
 
-from hemil.report.figures.style import short
 from hemil.report.paper.examples import Example
 from hemil.slide import open_slide, read_stains
 from hemil.slide.stains import densities, fit_stains, optical_density
 from hemil.store import Results
+from hemil.wording import shortened
 
 TITLES = ("(a) Original", "(b) Haematoxylin", "(c) Eosin", "(d) Grey")
 N_CANDIDATES = 12
@@ -44,7 +44,7 @@ def draw_separation(tiles: dict[str, tuple[np.ndarray, np.ndarray]]) -> Figure:
     figure = Figure(figsize=(9, 2.2 * len(tiles) + 0.3), layout="compressed")
     grid = figure.subplots(len(tiles), 4, squeeze=False, subplot_kw={"xticks": [], "yticks": []})
     for row, (name, (pixels, stains)) in zip(grid, tiles.items(), strict=True):
-        row[0].set_ylabel(short(name, 26))
+        row[0].set_ylabel(shortened(name, 26))
         for axes, view in zip(row, [pixels, *stain_views(pixels, stains)], strict=True):
             axes.imshow(view, cmap="gray", vmin=0, vmax=255)
             axes.spines[:].set_visible(True)

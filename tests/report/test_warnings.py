@@ -7,17 +7,17 @@ from made_up_study import make_study, rows_of
 
 from hemil.cohort import load_study
 from hemil.evaluate import evaluate_study
-from hemil.report.findings import Findings
+from hemil.report.checks import find_warnings
+from hemil.report.evaluation import Evaluation
 from hemil.report.gallery import gallery
-from hemil.report.worries import find_worries
 from hemil.slide import read_record
 from hemil.slide.records import write_record
 from hemil.slide.stains import StainFit, fit_stains, write_stains
 from hemil.store import read_table, remove, write_json, write_table
 
 
-def worries_of(made):
-    return {worry.title: worry for worry in find_worries(Findings(*made))}
+def warnings_of(made):
+    return {warning.title: warning for warning in find_warnings(Evaluation(*made))}
 
 
 def placed(made):
@@ -26,24 +26,24 @@ def placed(made):
     return made
 
 
-def test_a_sound_study_has_no_worry(tmp_path):
-    assert worries_of(placed(make_study(tmp_path, rows_of(150)))) == {}
+def test_a_sound_study_has_no_warning(tmp_path):
+    assert warnings_of(placed(make_study(tmp_path, rows_of(150)))) == {}
 
 
-def test_site_confounding_is_grave_and_gives_the_auc_with_sites_held_out(tmp_path):
+def test_site_confounding_is_serious_and_gives_the_auc_with_sites_held_out(tmp_path):
     rows = [row | {"site": f"site {number % 8}"} for number, row in enumerate(rows_of(150))]
     made = make_study(tmp_path, rows, skill=lambda _, split: 1 if split == "val-sites" else 3)
 
-    (worry,) = worries_of(placed(made)).values()
+    (warning,) = warnings_of(placed(made)).values()
 
     (auc,) = (
         float(row["value"])
         for row in read_table(made.results.root / "metrics.tsv")
         if (row["split"], row["level"], row["metric"]) == ("val-sites", "slide", "auc")
     )
-    assert worry.grave
-    assert f"With whole sites held out the AUC is {auc:.3f}" in worry.text
-    assert "Cramér" in worry.text
+    assert warning.serious
+    assert f"With whole sites held out the AUC is {auc:.3f}" in warning.text
+    assert "Cramér" in warning.text
 
 
 def test_a_scanner_that_tells_the_label_is_measured_as_a_site_is(tmp_path, monkeypatch):
@@ -53,22 +53,23 @@ def test_a_scanner_that_tells_the_label_is_measured_as_a_site_is(tmp_path, monke
     monkeypatch.setattr("made_up_study.load_study", partial(load_study, look=look))
     made = make_study(tmp_path, rows_of(150))
 
-    (worry,) = worries_of(placed(made)).values()
+    (warning,) = warnings_of(placed(made)).values()
 
-    assert worry.grave
-    assert worry.text.startswith("With whole scanners held out the AUC is")
+    assert not warning.serious
+    assert warning.text.startswith("With whole scanners held out the AUC is")
+    assert "costs next to nothing" in warning.text
     lines = read_table(made.results.root / "site_metrics.tsv")
     assert {line["site"] for line in lines} == {f"make {number}" for number in range(4)}
     assert {line["positive"] for line in lines} == {"tumor"}
 
 
-def test_confounding_is_grave_where_sites_cannot_be_held_out(tmp_path):
+def test_confounding_is_serious_where_sites_cannot_be_held_out(tmp_path):
     rows = [row | {"site": row["label"]} for row in rows_of(150)]
 
-    (worry,) = worries_of(placed(make_study(tmp_path, rows))).values()
+    (warning,) = warnings_of(placed(make_study(tmp_path, rows))).values()
 
-    assert worry.grave
-    assert "Too few sites" in worry.text
+    assert warning.serious
+    assert "Too few sites" in warning.text
 
 
 @pytest.mark.parametrize(
@@ -82,7 +83,7 @@ def test_confounding_is_grave_where_sites_cannot_be_held_out(tmp_path):
 def test_a_model_that_fails_on_test_is_called_out(tmp_path, rows, test_skill, titles):
     made = make_study(tmp_path, rows, skill=lambda _, split: test_skill if split == "test" else 3)
 
-    assert titles <= {title for title, worry in worries_of(made).items() if worry.grave}
+    assert titles <= {title for title, warning in warnings_of(made).items() if warning.serious}
 
 
 @pytest.mark.parametrize(
@@ -97,36 +98,36 @@ def test_a_model_that_fails_on_test_is_called_out(tmp_path, rows, test_skill, ti
 def test_a_weak_design_is_said_once(tmp_path, rows, title):
     made = make_study(tmp_path, rows, skill=lambda *_: 9)
 
-    assert [worry.title for worry in find_worries(Findings(*placed(made)))] == [title]
+    assert [warning.title for warning in find_warnings(Evaluation(*placed(made)))] == [title]
 
 
-def grave_titles(made):
-    return [title for title, worry in worries_of(made).items() if worry.grave]
+def serious_titles(made):
+    return [title for title, warning in warnings_of(made).items() if warning.serious]
 
 
 def test_a_lucky_test_does_not_hide_folds_at_chance(tmp_path):
     made = make_study(tmp_path, rows_of(150), skill=lambda _, split: 3 * (split == "test"))
 
-    assert grave_titles(made) == ["No better than chance on its own folds"]
+    assert serious_titles(made) == ["No better than chance on its own folds"]
 
 
-def test_missing_patients_and_exclusions_from_one_class_are_grave(tmp_path):
+def test_missing_patients_and_exclusions_from_one_class_are_serious(tmp_path):
     rows = [row | {"patient_id": ""} for row in rows_of(150)]
     lopsided = make_study(tmp_path / "a", rows, excluded=["s001", "s003", "s005", "s007", "s002"])
     even = make_study(tmp_path / "b", rows_of(150), excluded=[f"s00{n}" for n in range(7)])
 
-    assert grave_titles(lopsided) == [
+    assert serious_titles(lopsided) == [
         "Patients are not given",
         "5 slides excluded, above all from tumor",
     ]
-    assert grave_titles(even) == []
+    assert serious_titles(even) == []
 
 
 def test_patients_who_may_be_one_narrow_no_interval(tmp_path):
     def width(spell):
         rows = [r | {"patient_id": spell(n)} for n, r in enumerate(rows_of(120, n_test=60))]
-        findings = Findings(*make_study(tmp_path / spell(0), rows, skill=lambda *_: 1))
-        return (auc := findings.auc(findings.headline)).high - auc.low
+        evaluation = Evaluation(*make_study(tmp_path / spell(0), rows, skill=lambda *_: 1))
+        return (auc := evaluation.score(evaluation.headline)).high - auc.low
 
     assert width(lambda n: f"p{n // 12}{'-' * (n % 12)}") == width(lambda n: f"p{n // 12}x")
 
@@ -135,7 +136,7 @@ def test_patients_are_counted_and_not_their_slides(tmp_path):
     rows = rows_of(160, n_test=80)
     rows = [row | {"patient_id": f"{number // 8}{row['label']}"} for number, row in enumerate(rows)]
 
-    text = worries_of(make_study(tmp_path, rows))["Few patients"].text
+    text = warnings_of(make_study(tmp_path, rows))["Few patients"].text
 
     assert "Test has 10 in normal and 10 in tumor" in text
 
@@ -143,11 +144,11 @@ def test_patients_are_counted_and_not_their_slides(tmp_path):
 def test_exclusions_flags_and_bags_with_no_coordinates_are_counted(tmp_path):
     made = make_study(tmp_path, rows_of(150), excluded=["s001", "s003"], flagged=["s140"])
 
-    worries = worries_of(made)
+    warnings = warnings_of(made)
 
-    assert "2 of 75 tumor" in worries["2 slides excluded"].text
-    assert worries["1 prediction flagged"].slides == {"s140": "folds disagree"}
-    assert "1 of 148 in imported" in worries["Features without tile positions"].text
+    assert "2 of 75 tumor" in warnings["2 slides excluded"].text
+    assert warnings["1 prediction flagged"].slides == {"s140": "folds disagree"}
+    assert "1 of 148 in imported" in warnings["Features without tile positions"].text
 
 
 def test_stain_fallbacks_and_notes_from_tiling_name_their_slides(tmp_path):
@@ -158,10 +159,10 @@ def test_stain_fallbacks_and_notes_from_tiling_name_their_slides(tmp_path):
     write_stains(made.results.stains("s005"), glass, "vahadane")
     write_stains(made.results.stains("s006"), StainFit(glass.stains), "vahadane")
 
-    worries = worries_of(made)
+    warnings = warnings_of(made)
 
-    assert worries["1 slide with a note from tiling"].slides == {"s004": "Much pen."}
-    assert worries["The stain fit failed on 1 slide"].slides == {"s005": glass.fallback}
+    assert warnings["1 slide with a note from tiling"].slides == {"s004": "Much pen."}
+    assert warnings["The stain fit failed on 1 slide"].slides == {"s005": glass.fallback}
 
 
 def test_the_most_blurred_and_inked_slides_are_pointed_out(tmp_path):
@@ -174,21 +175,24 @@ def test_the_most_blurred_and_inked_slides_are_pointed_out(tmp_path):
     ]
     write_table(path, list(rows[0]), rows)
 
-    worry = worries_of(made)["2 slides with many blurred or inked tiles"]
+    warning = warnings_of(made)["2 slides with many blurred or inked tiles"]
 
-    assert [*worry.slides.items()] == [("s007", "30% blurred, 60% inked"), ("s002", "12% blurred")]
-    assert [each.slide_id for each in gallery(Findings(*made))[:2]] == ["s007", "s002"]
+    assert [*warning.slides.items()] == [
+        ("s007", "30% blurred, 60% inked"),
+        ("s002", "12% blurred"),
+    ]
+    assert [each.slide_id for each in gallery(Evaluation(*made).quality, 9)[:2]] == ["s007", "s002"]
 
 
-def test_heatmaps_that_miss_the_outlines_are_a_worry(tmp_path):
+def test_heatmaps_that_miss_the_outlines_are_a_warning(tmp_path):
     rows = rows_of(16, n_test=8)
     rows = [row | {"annotation": "lesion.geojson" * (row["label"] == "tumor")} for row in rows]
     made = make_study(tmp_path, rows, slides=True)
     title = "Heatmap peaks miss most outlined lesions"
-    assert title not in worries_of(made)
+    assert title not in warnings_of(made)
 
     corner = {"type": "Polygon", "coordinates": [[[0, 0], [60, 0], [60, 60], [0, 0]]]}
     write_json(tmp_path / "lesion.geojson", [{"type": "Feature", "geometry": corner}])
     evaluate_study(*made)
 
-    assert "lesion FROC 0.000" in worries_of(made)[title].text
+    assert "lesion FROC 0.000" in warnings_of(made)[title].text
