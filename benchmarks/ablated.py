@@ -9,8 +9,8 @@ from hemil.mil.kinds import gat
 class Ungated(gat.network()):
     """Every tile gets the same weight."""
 
-    def pool(self, e: torch.Tensor) -> Scores:
-        votes = super().pool(e).tile_logits
+    def pool(self, e: torch.Tensor, *rest) -> Scores:
+        votes = super().pool(e, *rest).tile_logits
         return Scores(votes.mean(0), torch.full_like(votes[:, 0], 1 / len(votes)), votes)
 
 

@@ -5,11 +5,13 @@ from pathlib import Path
 import numpy as np
 
 from hemil import mil
-from hemil.config import AggregatorSettings, MaskSettings, TileSettings
-from hemil.mil.folds import deal
+from hemil.config import AggregatorSettings, EvaluationSettings, MaskSettings, TileSettings
+from hemil.mil.folds import partition
+from hemil.outcomes import Classes
 from hemil.slide import COLOUR_RULE
 
 CLASSES = ["normal", "tumor"]
+TUMOR = Classes(name="label", classes=CLASSES, positive="tumor")
 N_FOLDS = 5
 
 
@@ -18,18 +20,20 @@ def train_ensemble(
 ) -> mil.Model:
     """Return the ensemble of the first `n_trained` folds."""
     settings = AggregatorSettings.model_validate(kind)
-    parts = deal([s.patient_id for s in slides], [s.label for s in slides], N_FOLDS, seed)
+    parts = partition(
+        [s.patient_id for s in slides], TUMOR.encode([s.outcome for s in slides]), N_FOLDS, seed
+    )
     folds = [folder / f"fold-{fold}" for fold in range(n_trained)]
     for fold, out in enumerate(folds):
         train, val = (list(np.compress(held, slides)) for held in (parts != fold, parts == fold))
         keywords = {"seed": N_FOLDS * seed + fold, "out": out, "checkpoint": folder / "checkpoint"}
-        mil.train_fold(settings, train, val, CLASSES, **keywords)
+        mil.train_fold(settings, TUMOR, train, val, **keywords)
     mil.save_model(
         folds,
         folder / "model",
         settings=settings,
-        classes=CLASSES,
-        positive="tumor",
+        task=TUMOR,
+        evaluation=EvaluationSettings(),
         encoder_name="imported",
         encoder=None,
         tiles=TileSettings(),

@@ -11,7 +11,7 @@ import numpy as np
 import torch
 
 from hemil import mil
-from hemil.config import AggregatorSettings
+from hemil.config import AggregatorSettings, EvaluationSettings
 from hemil.config.aggregators import KINDS
 from hemil.evaluate import Estimate
 from hemil.outcomes import Classes
@@ -19,6 +19,7 @@ from hemil.outcomes.predictions import Predictions
 from hemil.store import Bag, write_bag
 
 CLASSES = ["no", "yes"]
+TASK = Classes(name="label", classes=CLASSES, positive="yes")
 N_SLIDES, N_FOLDS = 40, 2
 # The default training, but with epochs of one pass and narrow layers, to be quick.
 QUICK = {"min_draws": 0, "epochs": 10}
@@ -43,15 +44,14 @@ def out_of_fold_auc(kind: str, slides: list[mil.TrainingSlide], folder: Path) ->
     for number, out in enumerate(folds):
         val = slides[number * size : (number + 1) * size]
         train = [slide for slide in slides if slide not in val]
-        mil.train_fold(settings, train, val, CLASSES, seed=number, out=out, checkpoint=folder / "c")
-    rows = mil.out_of_fold(folds, CLASSES, "yes")
-    ids, p = np.array([int(r.slide_id) for r in rows]), np.array([r.probabilities for r in rows])
-    cases = Predictions(ids, ids, ids % 2, p, {"predicted": np.array(CLASSES)[p.argmax(1)]})
-    return (
-        Classes(name="label", classes=CLASSES, positive="yes")
-        .metrics(cases)
-        .estimates(n_resamples=2000, seed=0)["auc"]
+        mil.train_fold(settings, TASK, train, val, seed=number, out=out, checkpoint=folder / "c")
+    slide_ids, _, outputs = mil.out_of_fold(folds, TASK)
+    ids, p = (
+        np.array(slide_ids, int),
+        mil.calibrate(folds, TASK, EvaluationSettings()).scores(outputs),
     )
+    cases = Predictions(ids, ids, ids % 2, p, {"predicted": np.array(CLASSES)[p.argmax(1)]})
+    return TASK.metrics(cases).estimates(n_resamples=2000, seed=0)["auc"]
 
 
 def main() -> None:

@@ -77,11 +77,13 @@ def make_model(encoder, out):
 
     from hemil.config import AggregatorSettings, Config
     from hemil.mil import TrainingSlide, save_model, train_fold
+    from hemil.outcomes import Classes
     from hemil.slide import COLOUR_RULE
     from hemil.store import Bag, write_bag
 
     config, classes, work = Config(), ["normal", "tumor"], Path(out).with_suffix(".work")
     settings = AggregatorSettings.model_validate({"kind": config.aggregators[0].kind, "epochs": 1})
+    task = Classes(name="label", classes=classes, positive="tumor")
     random, coords = np.random.default_rng(0), 256 * np.argwhere(np.ones((8, 8)))
     slides = [
         TrainingSlide(f"s{n}", f"s{n}", classes[n % 2], None, work / f"s{n}.zarr")
@@ -93,13 +95,13 @@ def make_model(encoder, out):
     for n, fold in enumerate(folds):
         val = slides[8 * n : 8 * n + 8]
         train = [slide for slide in slides if slide not in val]
-        train_fold(settings, train, val, classes, seed=n, out=fold, checkpoint=work / f"state{n}")
+        train_fold(settings, task, train, val, seed=n, out=fold, checkpoint=work / f"state{n}")
     save_model(
         folds,
         Path(out),
         settings=settings,
-        classes=classes,
-        positive="tumor",
+        task=task,
+        evaluation=config.evaluation,
         encoder_name="imagenet",
         encoder=Path(encoder),
         tiles=config.tiles,

@@ -26,8 +26,11 @@ from hemil.config import AggregatorSettings
 from hemil.config.aggregators import KINDS
 from hemil.device import pick_device
 from hemil.mil import TrainingSlide
-from hemil.mil.bags import FoldBags
+from hemil.mil.bags import BagCache, FoldBags
 from hemil.mil.trainer import Trainer
+from hemil.outcomes import Classes
+from hemil.outcomes.classes.loss import TaskLoss
+from hemil.outcomes.loss import Labels
 from hemil.store import Bag, read_bag, write_bag
 
 N_FEATURES = 1024
@@ -48,11 +51,13 @@ def hemil_epoch(slides, kind, **keys):
     settings = AggregatorSettings.model_validate(
         dict(kind=kind, min_draws=0, max_tiles=None, **keys)
     )
-    labels, rows = np.array([int(slide.label) for slide in slides]), np.arange(len(slides))
+    y, rows = np.array([int(slide.outcome) for slide in slides]), np.arange(len(slides))
+    labels = Labels(y, rows, np.ones(len(y)))
+    loss = TaskLoss(Classes(name="label", classes=["0", "1"]), y, labels.weights)
     scratch = slides[0].bag.parent / "scratch"
-    bags = FoldBags(slides, len(slides), settings, device=pick_device(), scratch=scratch)
+    bags = FoldBags(slides, y, settings, cache=BagCache(0), device=pick_device(), scratch=scratch)
     network = settings.build(bags.scaler.n_outputs, 2)
-    trainer = Trainer(network, settings, bags, labels, rows, seed=0)
+    trainer = Trainer(network, settings, bags, loss, labels, rows, seed=0)
     return lambda: trainer.run_epoch(0)
 
 
@@ -94,7 +99,7 @@ def dense_epoch(slides, width=256):
     for slide in slides:
         bag = read_bag(slide.bag)
         cells = torch.from_numpy(bag.coords / bag.step)
-        parts = bag.features, torch.cdist(cells, cells) > 1.5, int(slide.label)
+        parts = bag.features, torch.cdist(cells, cells) > 1.5, int(slide.outcome)
         bags.append([torch.as_tensor(part, device=device) for part in parts])
 
     def epoch():

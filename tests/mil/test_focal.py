@@ -7,15 +7,14 @@ import numpy as np
 import pytest
 import torch
 from fake_cuda import fake_cuda
-from planted_bags import save, settings_of, train
+from planted_bags import examples_of, save, selection_of, settings_of, train
 from sklearn.metrics import roc_auc_score
 
 from hemil import mil
-from hemil.mil.aggregator import Examples, Tiles
+from hemil.mil.aggregator import Tiles
 from hemil.mil.focal.fitting import fit_focal
 from hemil.mil.focal.scorer import FocalScorer
 from hemil.mil.graph import link_tiles, sample_patches
-from hemil.mil.selection import Selection
 from hemil.mil.weights import read_tensors
 from hemil.store import Bag, read_json, write_bag
 
@@ -52,7 +51,7 @@ def as_tiles(bag):
 
 def fitted(bags, labels):
     scorer, tiles = FocalScorer(WIDTH, labels.max() + 1), list(map(as_tiles, bags))
-    fit_focal(scorer, Examples(tiles.__getitem__, labels, list(map(str, range(len(bags))))), 0)
+    fit_focal(scorer, examples_of(tiles, labels), 0)
     return scorer
 
 
@@ -67,7 +66,7 @@ def slides(tmp_path_factory):
 def model(slides, tmp_path_factory):
     folder = tmp_path_factory.mktemp("model")
     fold = train(folder, ENTRY, slides, CLASSES, n_folds=4)
-    return mil.load_model(save(folder / "model", ENTRY, [fold], CLASSES, "metastasis"))
+    return mil.load_model(save(folder / "model", ENTRY, [fold], CLASSES))
 
 
 def test_four_tiles_in_two_thousand_are_found_and_marked(model):
@@ -146,7 +145,7 @@ def test_a_halfs_labels_have_no_say_in_its_own_focal_share():
     labels, settings = focal.argmax(1), settings_of(kind="gat")
 
     first, second = (
-        Selection(settings, own, halves, focal).held_out(logits)
+        selection_of(settings, own, halves, logits, focal).held_out()
         for own in (labels, np.where(halves, labels, 1 - labels))
     )
 
@@ -158,9 +157,12 @@ def test_a_halfs_labels_have_no_say_in_its_own_focal_share():
 def test_training_ends_early_only_where_the_focal_branch_decides_alone(graph_is_right):
     labels, halves = np.arange(80) % 2, np.arange(80) // 40
     focal = 2 * np.eye(2)[labels]
-    selection = Selection(settings_of(kind="gat"), labels, halves, focal)
+    logits = [graph_is_right * focal] * 4
 
-    assert selection.is_done(np.stack([graph_is_right * focal] * 4)) != graph_is_right
+    assert (
+        selection_of(settings_of(kind="gat"), labels, halves, logits, focal).is_done
+        != graph_is_right
+    )
 
 
 def test_a_sample_keeps_exactly_the_links_between_its_tiles():
@@ -186,3 +188,28 @@ def test_the_papers_sum_learns_from_thousands_of_raw_tiles(tmp_path):
     losses = [row["train_loss"] for row in history]
     assert len(losses) == 8
     assert losses[-1] < losses[0] < 2
+
+
+def test_a_sampled_sum_stands_for_its_whole_bag():
+    torch.manual_seed(0)
+    tiles = as_tiles(node(np.random.default_rng(8), 0)[0])
+    network = settings_of(kind="gat", pooling="sum").build(WIDTH, 2).eval()
+    network.tile_head = None
+    label = network(tiles).logits.argmin()
+
+    sampled = [network.loss(sample_patches(tiles, 400), label).item() for _ in range(10)]
+
+    assert np.mean(sampled) == pytest.approx(network.loss(tiles, label).item(), rel=0.2)
+
+
+def test_the_focal_branch_is_fitted_and_scored_on_the_cpu_if_the_gpu_has_no_room(tmp_path, caplog):
+    caplog.set_level("INFO", "hemil")
+    rng, labels = np.random.default_rng(10), np.arange(32) % 2
+    slides = stored(tmp_path, [node(rng, label, 6 * SIDE, 3)[0] for label in labels], labels)
+
+    with fake_cuda() as gpu:
+        gpu.room = 500_000  # The kernel of a bag takes 920 kB.
+        fold = train(tmp_path, ENTRY | {"epochs": 1}, slides, CLASSES, n_folds=4)
+
+    assert "to fit on whole bags" in caplog.text
+    assert read_json(fold / "fold.json")["history"][0]["val_auc"] == 1

@@ -43,7 +43,10 @@ def test_the_layer_equals_gatconv_in_outputs_and_gradients(graph):
     }
     edges = (ADJACENT if graph == "grid" else torch.eye(len(CELLS))).nonzero().T
 
-    found, expected = ours(*tiles), torch.func.functional_call(theirs, weights, (tiles[0], edges))
+    found, expected = (
+        ours(*tiles[:2]),
+        torch.func.functional_call(theirs, weights, (tiles[0], edges)),
+    )
 
     inputs = [tiles.features, *ours.parameters()]
     torch.testing.assert_close(found, expected)
@@ -77,7 +80,7 @@ def test_the_papers_recipe_equals_the_dense_equations(reduction, pooling, monkey
 
 
 def test_the_default_depends_on_neither_tile_order_nor_the_amount_of_tissue():
-    features, links = make_tiles()
+    features, links, *_ = make_tiles()
     network = settings_of(kind="gat").build(5, 2).double().eval()
     twice = np.concatenate([CELLS, CELLS + 100])[::-1]
     doubled = torch.from_numpy(link_tiles(Bag(np.zeros((len(twice), 5)), twice, 1), "grid"))

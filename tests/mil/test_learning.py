@@ -21,12 +21,12 @@ def cohort(request, tmp_path_factory):
 @pytest.mark.parametrize("kind", KINDS)
 def test_each_aggregator_learns_a_planted_signal_and_finds_its_tiles(kind, cohort, tmp_path):
     names, slides = cohort
-    classes, positive = sorted(names), names[1] if len(names) == 2 else None
+    classes = sorted(names)
     entry = {"kind": kind, "epochs": 2, "min_draws": 96, "bags_per_step": 2}
     entry["learning_rate"] = RATES.get(kind, 0.03)
     entry["options"] = {} if kind in ("linear", "mean", "max") else {"width": 32}
     fold = train(tmp_path, entry, slides, classes, n_folds=3)
-    model = mil.load_model(save(tmp_path / "model", entry, [fold], classes, positive))
+    model = mil.load_model(save(tmp_path / "model", entry, [fold], classes))
 
     rng, labels = np.random.default_rng(1), np.arange(30) % len(names)
     predictions = [model.predict(planted_bag(rng, label)) for label in labels]

@@ -2,21 +2,22 @@
 
 import numpy as np
 import torch
+from planted_bags import examples_of
 from sklearn.linear_model import LogisticRegression
 from sklearn.preprocessing import StandardScaler
 
-from hemil.mil.aggregator import Examples, Tiles
+from hemil.mil.aggregator import Tiles
 from hemil.mil.kinds import linear
 
 
 def fitted_logits(bags, labels, patients):
     network = linear.network()(bags.shape[2], labels.max() + 1)
-    network.fit(Examples(lambda row: Tiles(bags[row]), labels, patients), seed=0)
+    network.fit(examples_of(list(map(Tiles, bags)), labels, patients), seed=0)
     return torch.stack([network(Tiles(bag)).logits.detach() for bag in bags])
 
 
 def test_it_is_logistic_regression_on_the_standardised_mean(monkeypatch):
-    monkeypatch.setattr(linear, "PENALTIES", [2.0])
+    monkeypatch.setattr(linear, "PENALTIES", np.array([2.0]))
     torch.manual_seed(0)
     bags, labels = 3 * torch.randn(40, 6, 4) + 5, np.arange(40) % 3
     means = StandardScaler().fit_transform(bags.mean(1))

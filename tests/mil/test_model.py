@@ -8,9 +8,10 @@ from dataclasses import replace
 
 import numpy as np
 import pytest
-from planted_bags import planted_bag, planted_slides, save, train
+from planted_bags import planted_bag, planted_slides, save, task_of, train
 
 from hemil import mil
+from hemil.config import EvaluationSettings
 from hemil.errors import HemilError, UnusableSlide
 from hemil.mil.folds import RECORD_FILE
 from hemil.mil.model import FOLDS_DISAGREE, NO_POSITIONS, UNLIKE_TRAINING
@@ -29,7 +30,7 @@ def study(tmp_path_factory):
     folds = [train(folder, ENTRY, slides, CLASSES, fold) for fold in (0, 1)]
     (folder / "encoder").mkdir()
     (folder / "encoder" / "encoder.json").write_text("{}")
-    save(folder / "model", ENTRY, folds, CLASSES, POSITIVE, folder / "encoder")
+    save(folder / "model", ENTRY, folds, CLASSES, folder / "encoder")
     return slides, folds, folder / "model"
 
 
@@ -58,20 +59,17 @@ def test_a_model_that_names_no_mask_version_keeps_the_first(study, model, tmp_pa
 
 
 def test_out_of_fold_rows_are_what_each_folds_saved_network_says(study, model):
-    slides, folds, folder = study
-    threshold = read_json(folder / "model.json")["threshold"]
+    slides, folds, _ = study
 
-    rows = mil.out_of_fold(folds, CLASSES, POSITIVE)
+    slide_ids, numbers, outputs = mil.out_of_fold(folds, model.task)
 
-    assert [(row.slide_id, row.fold) for row in rows] == [
-        (slide.slide_id, number // 20) for number, slide in enumerate(slides)
-    ]
-    for row, slide in zip(rows, slides, strict=True):
-        alone = model.predict(read_bag(slide.bag)).fold_probabilities[row.fold]
-        np.testing.assert_allclose(row.probabilities, alone, atol=1e-5)
-        assert (row.predicted == POSITIVE) == (row.probabilities[0] >= threshold)
-        assert float(row.rule.split(">=")[1]) == pytest.approx(threshold, rel=1e-7)
-    assert np.mean([r.predicted == s.label for r, s in zip(rows, slides, strict=True)]) > 0.9
+    assert (slide_ids, numbers) == ([slide.slide_id for slide in slides], [0] * 20 + [1] * 20)
+    alone = [model.predict(read_bag(s.bag), fold) for s, fold in zip(slides, numbers, strict=True)]
+    np.testing.assert_allclose(
+        [p.scores for p in alone], model.calibration.scores(outputs), atol=1e-5
+    )
+    assert all((p.predicted == POSITIVE) == (p.scores[0] >= model.threshold) for p in alone)
+    assert np.mean([p.predicted == s.outcome for p, s in zip(alone, slides, strict=True)]) > 0.9
 
 
 @pytest.mark.parametrize("rule", [None, "balanced"])
@@ -86,11 +84,11 @@ def test_a_rare_class_is_called_over_the_likeliest_only_on_request(tmp_path, rul
     }
     write_json(tmp_path / RECORD_FILE, record)
 
-    rows = mil.out_of_fold([tmp_path], classes, None, rule)
+    fitted = mil.calibrate([tmp_path], task_of(classes), EvaluationSettings(call=rule))
 
-    probabilities = np.array([row.probabilities for row in rows])
-    scores = probabilities / (probabilities.mean(0) if rule else 1)
-    assert [row.predicted for row in rows] == [classes[index] for index in scores.argmax(1)]
+    p = fitted.scores(np.array(record["logits"]))
+    scores = p / (p.mean(0) if rule else 1)
+    assert fitted.columns(p)["predicted"].tolist() == [classes[i] for i in scores.argmax(1)]
 
 
 def test_a_bag_of_100000_tiles_is_read_whole(model):
@@ -117,7 +115,7 @@ def test_positions_are_missed_only_by_a_model_that_learnt_from_them(model, tmp_p
     for slide in slides:
         write_bag(slide.bag, Bag(read_bag(slide.bag).features))
     fold = train(tmp_path, ENTRY, slides, CLASSES)
-    blind = mil.load_model(save(tmp_path / "model", ENTRY, [fold], CLASSES, POSITIVE))
+    blind = mil.load_model(save(tmp_path / "model", ENTRY, [fold], CLASSES))
 
     without = blind.predict(Bag(placed.features))
 
@@ -128,7 +126,7 @@ def test_positions_are_missed_only_by_a_model_that_learnt_from_them(model, tmp_p
 
 def test_folds_that_contradict_each_other_are_flagged(study, model):
     bag, contrary = planted_bag(np.random.default_rng(0), 1), mil.load_model(study[2])
-    contrary.folds[0].columns.reverse()
+    contrary.folds[0].readout.reverse()
 
     assert FOLDS_DISAGREE not in model.predict(bag).flags
     assert FOLDS_DISAGREE in contrary.predict(bag).flags

@@ -93,7 +93,7 @@ def test_the_manuals_own_class_trains_and_predicts(tmp_path, monkeypatch):
     entry = {"kind": "my_models:TopTiles", "options": {"k": 3}, "epochs": 2, "learning_rate": 0.1}
 
     fold = train(tmp_path, entry, planted_slides(tmp_path, classes, 16), classes)
-    model = mil.load_model(save(tmp_path / "model", entry, [fold], classes, "tumor"))
+    model = mil.load_model(save(tmp_path / "model", entry, [fold], classes))
 
     predictions = [model.predict(planted_bag(rng, label)) for label in (0, 1)]
     assert model.settings.name == "TopTiles"

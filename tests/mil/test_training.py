@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 import torch
 from fake_cuda import fake_cuda
-from planted_bags import planted_slides, save, train
+from planted_bags import planted_slides, save, task_of, train
 
 from hemil import mil
 from hemil.errors import HemilError
@@ -80,7 +80,7 @@ def test_streamed_bags_give_the_same_bytes(tmp_path, monkeypatch):
 def test_validation_slides_shape_neither_the_scaler_nor_the_steps(slides, tmp_path):
     entry = GAT | {"epochs": 1}
     changed = with_bag(slides, 0, 100 * read_bag(slides[0].bag).features, tmp_path)
-    changed[1] = replace(changed[1], label="normal")
+    changed[1] = replace(changed[1], outcome="normal")
 
     first, second = (
         read_tensors(train(tmp_path / name, entry, cohort, CLASSES) / "weights.safetensors")
@@ -117,7 +117,7 @@ def test_divergence_is_an_error_and_never_a_model(slides, tmp_path):
 
 
 def test_early_stopping_keeps_the_epoch_of_least_validation_loss(slides, tmp_path):
-    shuffled = [replace(s, label=CLASSES[i // 2 % 2]) for i, s in enumerate(slides)]
+    shuffled = [replace(s, outcome=CLASSES[i // 2 % 2]) for i, s in enumerate(slides)]
     entry = {
         "kind": "abmil",
         "patience": 2,
@@ -145,7 +145,7 @@ def test_a_bag_too_large_for_the_gpu_is_learnt_in_part_and_scored_whole(tmp_path
 
     assert "Going on with 100" in caplog.text
     assert "the CPU scores them" in caplog.text
-    model = mil.load_model(save(tmp_path / "model", entry, [fold], CLASSES, None))
+    model = mil.load_model(save(tmp_path / "model", entry, [fold], CLASSES))
     record = read_json(fold / "fold.json")
     order = [record["outputs"].index(name) for name in CLASSES]
     whole = [model.folds[0].read(read_bag(slide.bag))[0] for slide in slides[:4]]
@@ -161,6 +161,4 @@ def test_training_runs_on_a_gpu(kind, tmp_path):
     fold = train(tmp_path, GAT | {"kind": kind}, slides, CLASSES)
 
     assert torch.cuda.max_memory_allocated() > 0
-    assert np.isfinite(
-        [row.probabilities for row in mil.out_of_fold([fold], CLASSES, "tumor")]
-    ).all()
+    assert np.isfinite(mil.out_of_fold([fold], task_of(CLASSES)).outputs).all()

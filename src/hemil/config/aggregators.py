@@ -90,6 +90,8 @@ class AggregatorSettings(Entry):
 
     title: ClassVar[str] = ""
     """What the report calls the kind."""
+    takes_steps: ClassVar[bool] = True
+    """Whether gradient steps on the network's `loss` follow its `fit`."""
     default_keys: ClassVar[dict[str, Any]] = {}
     """Where the kind's default training differs from the fields' defaults."""
     paper_keys: ClassVar[dict[str, Any]] = {}
@@ -140,6 +142,10 @@ class AggregatorSettings(Entry):
                 f"The aggregator '{self.name}' cannot be built with the options "
                 f"{self.options} ({error}). Correct its `options` in the config."
             ) from error
+
+    def details(self) -> list[str]:
+        """Return what the methods paragraph says of the network, beside its title."""
+        return [f"{key} {value}" for key, value in self.options.items()]
 
     def tile_graph(self) -> Graph:
         return "self"

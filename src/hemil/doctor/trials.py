@@ -17,7 +17,7 @@ import numpy as np
 import torch
 
 from hemil import mil
-from hemil.config import AggregatorSettings, MaskSettings, TileSettings
+from hemil.config import AggregatorSettings, EvaluationSettings, MaskSettings, TileSettings
 from hemil.device import fast_dtype, pick_device
 from hemil.doctor.samples import BAG_SIDE, CLASSES, N_BAGS, draw_bag, draw_tiles
 from hemil.encode import load_encoder, load_network
@@ -26,6 +26,7 @@ from hemil.encode.simsiam.pool import Pool
 from hemil.encode.simsiam.run import Run
 from hemil.encode.simsiam.trainer import Trainer
 from hemil.mil.bags import move, prepare
+from hemil.outcomes import Classes
 from hemil.slide import COLOUR_RULE
 from hemil.slide.stains import STANDARD_STAINS
 from hemil.store import Bag
@@ -171,16 +172,17 @@ class Aggregating:
         settings = AggregatorSettings.model_validate(
             {"kind": self.kind, "epochs": 1, "min_draws": 0}
         )
+        task = Classes(name="drawn", classes=CLASSES, positive=CLASSES[1])
         half = len(self.slides) // 2
         fold, checkpoint = out / "fold", out / "checkpoint"
         train, val = self.slides[:half], self.slides[half:]
-        mil.train_fold(settings, train, val, CLASSES, seed=0, out=fold, checkpoint=checkpoint)
+        mil.train_fold(settings, task, train, val, seed=0, out=fold, checkpoint=checkpoint)
         mil.save_model(
             [fold],
             out / "model",
             settings=settings,
-            classes=CLASSES,
-            positive=CLASSES[1],
+            task=task,
+            evaluation=EvaluationSettings(),
             encoder_name="drawn",
             encoder=None,
             tiles=TileSettings(),

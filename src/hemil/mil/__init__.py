@@ -9,18 +9,23 @@ from hemil.lazy import lazy_names
 
 if TYPE_CHECKING:
     from hemil.mil.aggregator import Aggregator, Scores, Tiles
-    from hemil.mil.ensemble import OutOfFold, out_of_fold, save_model
+    from hemil.mil.bags import BagCache
+    from hemil.mil.description import describe_model
+    from hemil.mil.ensemble import OutOfFold, calibrate, out_of_fold, save_model
     from hemil.mil.folds import TrainingSlide
     from hemil.mil.model import Model, load_model
     from hemil.mil.training import train_fold
 
 __all__ = [
     "Aggregator",
+    "BagCache",
     "Model",
     "OutOfFold",
     "Scores",
     "Tiles",
     "TrainingSlide",
+    "calibrate",
+    "describe_model",
     "load_model",
     "out_of_fold",
     "save_model",
@@ -29,7 +34,9 @@ __all__ = [
 
 __getattr__ = lazy_names(
     __name__,
-    ensemble=["OutOfFold", "out_of_fold", "save_model"],
+    bags=["BagCache"],
+    description=["describe_model"],
+    ensemble=["OutOfFold", "calibrate", "out_of_fold", "save_model"],
     folds=["TrainingSlide"],
     model=["Model", "load_model"],
     training=["train_fold"],

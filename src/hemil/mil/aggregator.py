@@ -4,10 +4,11 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from typing import ClassVar, NamedTuple
 
-import numpy as np
 from jaxtyping import Float, Int64
 from torch import Tensor, nn
-from torch.nn import functional as F
+
+from hemil.outcomes.classes.loss import TaskLoss as CrossEntropy
+from hemil.outcomes.loss import Labels, Loss
 
 
 class Tiles(NamedTuple):
@@ -18,6 +19,8 @@ class Tiles(NamedTuple):
     links: Int64[Tensor, "tile link"] | None = None
     """Row numbers of each tile and its neighbours, padded with -1. `None` if the aggregator does
     not set `uses_graph`, or each tile is linked to itself alone."""
+    stands_for: float = 1.0
+    """How many of the bag's tiles each one stands for, where training sees a sample."""
 
 
 class Scores(NamedTuple):
@@ -29,14 +32,18 @@ class Scores(NamedTuple):
     tile_logits: Float[Tensor, "tile class"]
     """What each tile says of the classes. Heatmaps are made from it."""
 
+    def mixed(self, other: "Scores", share: float | Tensor) -> "Scores":
+        pairs = zip(self, other, strict=True)
+        return Scores(*(own.to(theirs).lerp(theirs, share) for own, theirs in pairs))
+
 
 @dataclass(frozen=True)
 class Examples:
     """Training slides. Each bag is read when it is needed, as they may not all fit in memory."""
 
     read: Callable[[int], Tiles]
-    labels: Int64[np.ndarray, " slide"]
-    patients: list[str]
+    labels: Labels
+    loss: Loss
 
     def __iter__(self) -> Iterator[Tiles]:
         return map(self.read, range(len(self.labels)))
@@ -45,14 +52,17 @@ class Examples:
 class Aggregator(nn.Module):
     """Turns a bag into a prediction.
 
-    A subclass is built as `Class(n_features, n_classes, **options)` and defines `forward`.
+    A subclass is built as `Class(n_features, n_classes, **options)` and defines `forward`. For
+    a grade, a value or a risk, it has two classes: what lowers it, and what raises it.
     """
 
     uses_graph: ClassVar[bool] = False
     first_stage: ClassVar[str | None] = None
     """A kind that is trained first and frozen in the submodule `stage`."""
-    takes_steps: ClassVar[bool] = True
-    """Whether gradient steps on `loss` follow `fit`."""
+    any_target: ClassVar[bool] = False
+    """Set it where you override `loss`, if that needs no classes."""
+    criterion: Callable[[Tensor, Tensor], Tensor] = staticmethod(CrossEntropy.criterion)
+    """The target's own loss, of logits and a label. Training sets it."""
 
     def fit(self, examples: Examples, seed: int) -> None:
         """Set the weights that are not learnt by gradient steps. By default there are none."""
@@ -64,6 +74,6 @@ class Aggregator(nn.Module):
         """Return the bag's logits alone. Override it if the tile scores are costly."""
         return self(tiles).logits
 
-    def loss(self, tiles: Tiles, label: Int64[Tensor, ""]) -> Float[Tensor, ""]:
-        """Return what training minimises for one bag: by default, cross-entropy."""
-        return F.cross_entropy(self.logits(tiles).float(), label)
+    def loss(self, tiles: Tiles, label: Tensor) -> Float[Tensor, ""]:
+        """Return what training minimises for one bag."""
+        return self.criterion(self.logits(tiles).float(), label)

@@ -32,23 +32,42 @@ def prepare(bag: Bag, scaler: Scaler, settings: AggregatorSettings) -> Tiles:
 
 
 def move(tiles: Tiles, device: torch.device) -> Tiles:
-    return Tiles(tiles.features.to(device), None if tiles.links is None else tiles.links.to(device))
+    links = None if tiles.links is None else tiles.links.to(device)
+    return tiles._replace(features=tiles.features.to(device), links=links)
+
+
+class BagCache:
+    """Keeps the first bags that are read, up to a bound, for a job's other folds and targets."""
+
+    def __init__(self, memory_bytes: int = MEMORY_BYTES // 4) -> None:
+        self._room = memory_bytes
+        self._bags: dict[Path, Bag] = {}
+
+    def read(self, path: Path) -> Bag:
+        if path in self._bags:
+            return self._bags[path]
+        bag = read_bag(path)
+        if bag.features.nbytes <= self._room:
+            self._room -= bag.features.nbytes
+            self._bags[path] = bag
+        return bag
 
 
 class FoldBags:
-    """Reads and checks every bag, and fits the scaler on the first `n_train` of them."""
+    """Reads and checks every bag, and fits the scaler on the first, which have `strata`."""
 
     def __init__(
         self,
         slides: Sequence[TrainingSlide],
-        n_train: int,
+        strata: np.ndarray,
         settings: AggregatorSettings,
         *,
+        cache: BagCache,
         device: torch.device,
         scratch: Path,
         memory_bytes: int = MEMORY_BYTES,
     ) -> None:
-        self.device = device
+        self.device, n_train = device, len(strata)
         self._room = memory_bytes
         progress = Progress("Reading bags", 2 * len(slides), "passes")
         held: dict[int, Bag] = {}
@@ -58,7 +77,7 @@ class FoldBags:
         share = max(SAMPLE_TILES // n_train, MIN_SAMPLE_TILES)
         sampled = set(rng.permutation(n_train)[: SAMPLE_TILES // share].tolist())
         for row, slide in enumerate(slides):
-            bag = read_bag(slide.bag)
+            bag = cache.read(slide.bag)
             if means and bag.features.shape[1] != len(means[0]):
                 raise HemilError(
                     f"Slide '{slide.slide_id}' has {bag.features.shape[1]} features a tile, but "
@@ -73,9 +92,7 @@ class FoldBags:
                 self._room -= bag.features.nbytes
             progress.advance()
         self.means = np.stack(means)
-        self.scaler = fit_scaler(
-            settings.features, samples, [slides[row].label for row in sorted(sampled)]
-        )
+        self.scaler = fit_scaler(settings.features, samples, strata[sorted(sampled)].tolist())
         del samples
 
         self.linked = False
@@ -83,7 +100,7 @@ class FoldBags:
         for row, slide in enumerate(slides):
             if row in held:
                 self._room += held[row].features.nbytes
-            bag = held.pop(row) if row in held else read_bag(slide.bag)
+            bag = held.pop(row) if row in held else cache.read(slide.bag)
             tiles = prepare(bag, self.scaler, settings)
             self.linked |= row < n_train and tiles.links is not None
             self._bags.append(self._keep(tiles, scratch / f"{row}.safetensors"))
@@ -92,7 +109,7 @@ class FoldBags:
     def _keep(self, tiles: Tiles, path: Path) -> Tiles | Path:
         if len(tiles.features) >= MIN_FAST_TILES:
             tiles = tiles._replace(features=tiles.features.to(fast_dtype(self.device)))
-        parts = {name: part for name, part in tiles._asdict().items() if part is not None}
+        parts = {name: part for name, part in tiles._asdict().items() if torch.is_tensor(part)}
         size = sum(part.nbytes for part in parts.values())
         if size <= self._room:
             self._room -= size
@@ -103,7 +120,10 @@ class FoldBags:
 
     def on_cpu(self, row: int) -> Tiles:
         kept = self._bags[row]
-        return Tiles(**load_file(kept)) if isinstance(kept, Path) else kept
+        if isinstance(kept, Tiles):
+            return kept
+        parts = load_file(kept)
+        return Tiles(parts["features"], parts.get("links"))
 
     def __getitem__(self, row: int) -> Tiles:
         return move(self.on_cpu(row), self.device)

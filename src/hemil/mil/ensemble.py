@@ -2,68 +2,56 @@
 
 import os
 import shutil
-from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
-from jaxtyping import Float
 
-from hemil.config import AggregatorSettings, MaskSettings, TileSettings
+from hemil.config import AggregatorSettings, EvaluationSettings, MaskSettings, TileSettings
 from hemil.encode.spec import SPEC_FILE
 from hemil.mil.folds import RECORD_FILE, WEIGHTS_FILE
 from hemil.mil.novelty import novelty_limit
-from hemil.outcomes import Calibration, Classes
+from hemil.outcomes import Calibration, Task
+from hemil.outcomes.loss import loss_of
+from hemil.outcomes.task import Outputs
 from hemil.store import atomic, read_json, write_json, write_table
 
-FORMAT_VERSION = 3
-HISTORY_COLUMNS = ("fold", "epoch", "train_loss", "val_loss", "val_auc", "chosen")
+FORMAT_VERSION = 4
+REFIT_FOLDER = "refit"
 
 
-@dataclass(frozen=True)
-class OutOfFold:
-    """The prediction for a training slide by the fold that did not train on it."""
+class OutOfFold(NamedTuple):
+    """Training slides, the fold that did not train on each, and that fold's outputs."""
 
-    slide_id: str
-    fold: int
-    probabilities: Float[np.ndarray, " class"]
-    predicted: str
-    rule: str
-    """How `predicted` follows from the probabilities."""
+    slide_ids: list[str]
+    folds: list[int]
+    outputs: Outputs
 
 
 def fold_file(folder: Path, fold: int) -> Path:
     return folder / f"fold-{fold}.safetensors"
 
 
-def _logits(record: dict[str, Any], classes: list[str]) -> Float[np.ndarray, "slide class"]:
-    return np.array(record["logits"])[:, [record["outputs"].index(name) for name in classes]]
+def _records(folds: list[Path]) -> list[dict[str, Any]]:
+    return [read_json(fold / RECORD_FILE) for fold in folds]
 
 
-def _calibrate(
-    records: list[dict[str, Any]], classes: list[str], positive: str | None, rule: str | None
-) -> Calibration:
-    task = Classes(name="label", classes=classes, positive=positive)
-    logits = np.concatenate([_logits(record, classes) for record in records])
-    labels = task.encode([label for record in records for label in record["labels"]])
-    return task.calibrate(logits, labels, np.arange(len(labels)), call=rule)
+def out_of_fold(folds: list[Path], task: Task) -> OutOfFold:
+    """Return the outputs for each fold's validation slides, before calibration."""
+    records, read_out = _records(folds), loss_of(task).outputs
+    return OutOfFold(
+        [slide_id for record in records for slide_id in record["slide_ids"]],
+        [fold for fold, record in enumerate(records) for _ in record["slide_ids"]],
+        np.concatenate([read_out(task, r["outputs"], np.array(r["logits"])) for r in records]),
+    )
 
 
-def out_of_fold(
-    folds: list[Path], classes: list[str], positive: str | None, rule: str | None = None
-) -> list[OutOfFold]:
-    """Return the calibrated prediction for each fold's validation slides, sorted by slide."""
-    records = [read_json(fold / RECORD_FILE) for fold in folds]
-    calibration = _calibrate(records, classes, positive, rule)
-    how = calibration.describe()
-    predictions = [
-        OutOfFold(slide_id, fold, p, str(calibration.row(p)["predicted"]), how)
-        for fold, record in enumerate(records)
-        for slide_id, p in zip(
-            record["slide_ids"], calibration.scores(_logits(record, classes)), strict=True
-        )
-    ]
-    return sorted(predictions, key=lambda prediction: prediction.slide_id)
+def calibrate(folds: list[Path], task: Task, evaluation: EvaluationSettings) -> Calibration:
+    records = _records(folds)
+    y = task.encode([outcome for record in records for outcome in record["labels"]])
+    patients = [name for r in records for name in r.get("patient_ids", r["slide_ids"])]
+    rule = evaluation.model_dump(include={"call", "coverage"})
+    return task.calibrate(out_of_fold(folds, task).outputs, y, patients, **rule)
 
 
 def _link_or_copy(source: str | Path, target: str | Path) -> None:
@@ -85,8 +73,8 @@ def save_model(
     out: Path,
     *,
     settings: AggregatorSettings,
-    classes: list[str],
-    positive: str | None,
+    task: Task,
+    evaluation: EvaluationSettings,
     encoder_name: str,
     encoder: Path | None,
     tiles: TileSettings,
@@ -94,17 +82,17 @@ def save_model(
     colour_rule: str,
     feature_source: str | None = None,
     tile_um: float | None = None,
-    rule: str | None = None,
+    refit: Path | None = None,
 ) -> None:
-    """Write all that prediction needs into the folder `out`. It names no slide or patient."""
-    records = [read_json(fold / RECORD_FILE) for fold in folds]
-    calibration = _calibrate(records, classes, positive, rule)
+    """Write all that prediction needs into the folder `out`. It names no slide or patient.
+
+    The fold `refit`, trained on all slides, becomes a second model in a subfolder.
+    """
+    distances = np.concatenate([record["novelty"] for record in _records(folds)])
     description = {
         "format_version": FORMAT_VERSION,
-        **calibration.to_json(),
-        "novelty_limit": novelty_limit(np.concatenate([record["novelty"] for record in records])),
-        "fold_outputs": [record["outputs"] for record in records],
-        "linked": any(record["linked"] for record in records),
+        **calibrate(folds, task, evaluation).to_json(),
+        "novelty_limit": novelty_limit(distances),
         "settings": settings.model_dump(mode="json"),
         "encoder_name": encoder_name,
         "feature_source": feature_source,
@@ -114,14 +102,22 @@ def save_model(
         "mask": mask.model_dump(mode="json"),
         "colour_rule": colour_rule,
     }
-    history = (
-        {"fold": fold, **row} for fold, record in enumerate(records) for row in record["history"]
-    )
     with atomic(out) as partial:
-        write_json(partial / "model.json", description)
-        write_table(partial / "history.tsv", HISTORY_COLUMNS, history)
-        for fold, folder in enumerate(folds):
-            _link_or_copy(folder / WEIGHTS_FILE, fold_file(partial, fold))
-        if encoder is not None:
-            shutil.copytree(encoder, partial / "encoder", copy_function=_link_or_copy)
-            _drop_slide_ids(partial / "encoder" / SPEC_FILE)
+        _write(partial, description | {"refit": False}, folds, encoder)
+        if refit:
+            _write(partial / REFIT_FOLDER, description | {"refit": True}, [refit], encoder)
+
+
+def _write(out: Path, description: dict[str, Any], folds: list[Path], encoder: Path | None) -> None:
+    records = _records(folds)
+    description["fold_outputs"] = [record["outputs"] for record in records]
+    description["linked"] = any(record["linked"] for record in records)
+    description["branches"] = [record.get("branch") for record in records]
+    write_json(out / "model.json", description)
+    history = [{"fold": fold, **row} for fold, r in enumerate(records) for row in r["history"]]
+    write_table(out / "history.tsv", list(history[0]), history)
+    for fold, folder in enumerate(folds):
+        _link_or_copy(folder / WEIGHTS_FILE, fold_file(out, fold))
+    if encoder is not None:
+        shutil.copytree(encoder, out / "encoder", copy_function=_link_or_copy)
+        _drop_slide_ids(out / "encoder" / SPEC_FILE)

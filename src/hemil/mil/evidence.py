@@ -1,5 +1,7 @@
 """Tile scores on one scale for all slides and aggregators, fitted on slide labels alone."""
 
+from collections.abc import Iterable
+
 import numpy as np
 from jaxtyping import Float, Int64
 
@@ -7,6 +9,7 @@ from jaxtyping import Float, Int64
 # slides. Their median tile gets sigmoid(-STEEPNESS).
 HALF_QUANTILE = 0.95
 STEEPNESS = 3.0
+ANCHOR_TILES = 256
 
 
 def log_odds(logits: Float[np.ndarray, "tile class"]) -> Float[np.ndarray, "tile class"]:
@@ -16,20 +19,23 @@ def log_odds(logits: Float[np.ndarray, "tile class"]) -> Float[np.ndarray, "tile
 
 
 def fit_anchors(
-    samples: list[Float[np.ndarray, "tile class"]],
-    peaks: Float[np.ndarray, "slide class"],
-    labels: Int64[np.ndarray, " slide"],
+    tile_logits: Iterable[Float[np.ndarray, "tile class"]],
+    labels: Int64[np.ndarray, " slide"] | None,
     focal_share: float,
 ) -> Float[np.ndarray, "2 class"]:
     """Return each class's usual and high log-odds on the tiles of slides with another label.
 
-    `samples` has some tiles' logits for each slide, and `peaks` its highest log-odds. As far as
-    a single spot decides, high is what such a slide's top tile reaches: a twentieth of thousands
-    of tiles would bury the lesion.
+    With no labels, all slides count. As far as a single spot decides, high is what such a slide's
+    top tile reaches: a twentieth of thousands of tiles would bury the lesion.
     """
-    anchors, scores = [], [log_odds(sample) for sample in samples]
+    rng, anchors, scores, tops = np.random.default_rng(0), [], [], []
+    for odds in map(log_odds, tile_logits):
+        scores.append(rng.permutation(odds)[:ANCHOR_TILES])
+        tops.append(odds.max(0))
+    peaks = np.stack(tops)
     for index in range(peaks.shape[1]):
-        rows = np.flatnonzero((labels != index) | (labels == index).all())
+        is_own = np.ones(len(peaks), bool) if labels is None else labels == index
+        rows = np.flatnonzero(~is_own | is_own.all())
         tiles = np.concatenate([scores[row][:, index] for row in rows])
         usual, high = np.quantile(tiles, [0.5, HALF_QUANTILE])
         anchors.append([usual, high + focal_share * max(np.median(peaks[rows, index]) - high, 0)])

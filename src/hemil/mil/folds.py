@@ -7,6 +7,9 @@ from pathlib import Path
 import numpy as np
 from jaxtyping import Int64
 
+from hemil.outcomes import Outcome
+from hemil.outcomes.patients import Ids
+
 WEIGHTS_FILE = "weights.safetensors"
 RECORD_FILE = "fold.json"
 
@@ -15,19 +18,19 @@ RECORD_FILE = "fold.json"
 class TrainingSlide:
     slide_id: str
     patient_id: str
-    label: str
+    outcome: Outcome
     site: str | None
     bag: Path
 
 
-def deal(
-    groups: list[str], labels: list[str], n_parts: int, seed: int
+def partition(
+    groups: Ids, strata: np.ndarray, n_parts: int, seed: int
 ) -> Int64[np.ndarray, " slide"]:
-    """Deal whole groups of slides into parts, spreading each class as evenly as it allows."""
+    """Split whole groups of slides into parts, spreading each stratum as evenly as it allows."""
     members = defaultdict(list)
     for row, group in enumerate(groups):
         members[group].append(row)
-    names, classes = np.unique(labels, return_inverse=True)
+    names, classes = np.unique(strata, return_inverse=True)
     shuffled = np.random.default_rng(seed).permutation(sorted(members))
     held = np.zeros((n_parts, len(names)))
     parts = np.zeros(len(groups), np.int64)
@@ -40,7 +43,7 @@ def deal(
 
 
 def halve(
-    val: list[TrainingSlide], train: list[TrainingSlide], seed: int
+    val: list[TrainingSlide], strata: np.ndarray, train: list[TrainingSlide], seed: int
 ) -> Int64[np.ndarray, " slide"]:
     """Split the validation slides in two: by site if their sites are held out, else by patient.
 
@@ -50,4 +53,4 @@ def halve(
     by_site = len(sites) > 1 and sites.isdisjoint(slide.site for slide in train)
     site_of = {slide.patient_id: slide.site for slide in val if by_site and slide.site}
     groups = [site_of.get(slide.patient_id, slide.patient_id) for slide in val]
-    return deal(groups, [slide.label for slide in val], 2, seed)
+    return partition(groups, strata, 2, seed)

@@ -25,7 +25,7 @@ def link_tiles(
 ) -> Int64[np.ndarray, "tile link"] | None:
     """Return each tile's row numbers of itself and its neighbours, padded with -1.
 
-    `None` stands for self-links only. `shuffled` deals the positions out at random, which keeps
+    `None` stands for self-links only. `shuffled` permutes the positions at random, which keeps
     the graph's shape and loses its meaning.
     """
     if graph == "self" or bag.coords is None or bag.step is None:
@@ -51,13 +51,16 @@ def sample_patches(tiles: "Tiles", n_tiles: int) -> "Tiles":
         return tiles
     if links is None:
         return tiles._replace(
-            features=tiles.features[torch.randperm(n_all)[:n_tiles].sort().values]
+            features=tiles.features[torch.randperm(n_all)[:n_tiles].sort().values],
+            stands_for=n_all / n_tiles,
         )
     patches = links[torch.randperm(n_all)[: -(-n_tiles // links.shape[1])]]
     rows = patches[patches >= 0].unique()
     # One more than the tiles, so that the padding of -1 stays -1.
     renumbered = torch.full((n_all + 1,), -1).index_put_((rows,), torch.arange(len(rows)))
-    return tiles._replace(features=tiles.features[rows], links=renumbered[links[rows]])
+    return tiles._replace(
+        features=tiles.features[rows], links=renumbered[links[rows]], stands_for=n_all / len(rows)
+    )
 
 
 def edge_index(links: "Int64[Tensor, 'tile link']") -> "Int64[Tensor, '2 edge']":

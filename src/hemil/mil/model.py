@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass, replace
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
@@ -13,9 +14,10 @@ from hemil.mil.ensemble import FORMAT_VERSION, fold_file
 from hemil.mil.evidence import support
 from hemil.mil.novelty import Novelty
 from hemil.mil.scaling import Scaler
-from hemil.mil.trainer import score
+from hemil.mil.scoring import score
 from hemil.mil.weights import read_tensors
-from hemil.outcomes import Calibration, load_calibration
+from hemil.outcomes import Calibration, Task, load_calibration
+from hemil.outcomes.loss import loss_of
 from hemil.store import Bag, Prediction, check_format, read_json
 from hemil.store.bags import scales_differ
 
@@ -27,15 +29,14 @@ NO_POSITIONS = "no tile positions, unlike the training slides"
 class Fold:
     """One fold's network, with what was fitted around it."""
 
-    def __init__(self, path: Path, settings: AggregatorSettings, columns: list[int]) -> None:
-        """`columns` gives the network's output for each of the model's classes."""
+    def __init__(self, path: Path, settings: AggregatorSettings, task: Task, readout: Any) -> None:
         saved = read_tensors(path)
-        self.settings, self.columns, self.device = settings, columns, pick_device()
+        self.settings, self.task, self.readout, self.device = settings, task, readout, pick_device()
         try:
             self.scaler = Scaler(**saved["scaler"])
             self.novelty = Novelty(**{key: part.numpy() for key, part in saved["novelty"].items()})
             self.anchors = saved["evidence"]["anchors"].numpy()
-            self.network = settings.build(self.scaler.n_outputs, len(columns))
+            self.network = settings.build(self.scaler.n_outputs, self.anchors.shape[1])
             self.network.load_state_dict(saved["network"])
         except (KeyError, TypeError, RuntimeError) as error:
             raise HemilError(
@@ -44,25 +45,24 @@ class Fold:
         self.network.to(self.device)
 
     def read(self, bag: Bag) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-        """Return the bag's logits, and its tiles' attention and support for each class."""
+        """Return the bag's outputs, and its tiles' attention and support."""
         tiles = move(prepare(bag, self.scaler, self.settings), self.device)
         logits, attention, tile_logits = (x.double().numpy() for x in score(self.network, tiles))
         if not (np.isfinite(logits).all() and np.isfinite(tile_logits).all()):
             raise UnusableSlide("its features give no finite prediction")
         attention = attention.clip(np.finfo(np.float32).tiny)
         supports = support(tile_logits, self.anchors)
-        return logits[self.columns], attention / attention.sum(), supports[:, self.columns]
+        loss = loss_of(self.task)
+        if loss.has_classes:
+            supports = loss.outputs(self.task, self.readout, supports)
+        return loss.outputs(self.task, self.readout, logits), attention / attention.sum(), supports
 
 
 @dataclass(frozen=True)
 class Model:
     """The ensemble of a study's folds. It predicts in float32 on every machine."""
 
-    classes: list[str]
-    positive: str | None
-    threshold: float | None
-    shares: list[float]
-    """Each class's mean out-of-fold probability."""
+    folder: Path
     settings: AggregatorSettings
     tiles: TileSettings
     mask: MaskSettings
@@ -79,31 +79,57 @@ class Model:
     folds: list[Fold]
     tile_um: float | None = None
     """The side of imported training tiles in microns, where known."""
+    is_refit: bool = False
+    """Whether it was trained on all labelled patients, and so has no test figure of its own."""
+
+    @property
+    def task(self) -> Task:
+        """What the model predicts."""
+        return self.calibration.task
+
+    @property
+    def classes(self) -> list[str]:
+        return getattr(self.task, "classes", [])
+
+    @property
+    def positive(self) -> str | None:
+        return getattr(self.task, "positive", None)
+
+    @property
+    def threshold(self) -> float | None:
+        return getattr(self.calibration, "threshold", None)
 
     @property
     def n_features(self) -> int:
         return len(self.folds[0].scaler.centre)
 
-    def predict(self, bag: Bag) -> Prediction:
-        """Return the prediction from all of the bag's tiles."""
+    def predict(self, bag: Bag, fold: int | None = None) -> Prediction:
+        """Return the prediction from all of the bag's tiles.
+
+        For a training slide, name the `fold` that did not train on it, which then predicts alone.
+        """
         self._check(bag)
+        folds = self.folds if fold is None else [self.folds[fold]]
         # A network that never saw a neighbour is not shown one now.
         shown = bag if self.linked else replace(bag, coords=None)
-        readings = zip(*(fold.read(shown) for fold in self.folds), strict=True)
-        logits, attention, supports = map(np.stack, readings)
-        probabilities = self.calibration.scores(logits.mean(0))
-        fold_probabilities = self.calibration.scores(logits)
+        readings = zip(*(each.read(shown) for each in folds), strict=True)
+        outputs, attention, supports = map(np.stack, readings)
+        scores, fold_scores = (self.calibration.scores(x) for x in (outputs.mean(0), outputs))
+        values, signed = self.calibration.row(scores), not loss_of(self.task).has_classes
         return Prediction(
             classes=self.classes,
-            predicted=str(self.calibration.row(probabilities)["predicted"]),
-            probabilities=probabilities,
-            fold_probabilities=fold_probabilities,
+            predicted=next(iter(values.values())),
+            scores=scores,
+            fold_scores=fold_scores,
             attention=attention.mean(0).astype(np.float32),
             # A tile can only be of a class if its slide is.
-            evidence=(supports.mean(0) * probabilities).astype(np.float32),
+            evidence=(supports.mean(0) * (1 if signed else scores)).astype(np.float32),
             coords=bag.coords,
             step=bag.step,
-            flags=self._flags(bag, fold_probabilities),
+            flags=self._flags(bag, folds, fold_scores),
+            values=values,
+            signed=signed,
+            screened=getattr(bag, "screened", None),
         )
 
     def _check(self, bag: Bag) -> None:
@@ -131,12 +157,12 @@ class Model:
         if not np.isfinite(bag.features).all():
             raise UnusableSlide("its bag holds NaN or infinite features")
 
-    def _flags(self, bag: Bag, fold_probabilities: np.ndarray) -> list[str]:
+    def _flags(self, bag: Bag, folds: list[Fold], fold_scores: np.ndarray) -> list[str]:
         flags = [NO_POSITIONS] if self.linked and (bag.coords is None or bag.step is None) else []
         mean = bag.features.mean(0, dtype=np.float64)
-        if np.mean([fold.novelty.distance(mean) for fold in self.folds]) > self.novelty_limit:
+        if np.mean([fold.novelty.distance(mean) for fold in folds]) > self.novelty_limit:
             flags.append(UNLIKE_TRAINING)
-        if self.calibration.disagree(fold_probabilities):
+        if self.calibration.disagree(fold_scores):
             flags.append(FOLDS_DISAGREE)
         return flags
 
@@ -152,12 +178,10 @@ def load_model(folder: str | Path) -> Model:
     saved = read_json(path)
     try:
         check_format(path, saved["format_version"], FORMAT_VERSION)
-        classes, settings = saved["classes"], AggregatorSettings.model_validate(saved["settings"])
+        settings = AggregatorSettings.model_validate(saved["settings"])
+        calibration = load_calibration(saved)
         return Model(
-            classes=classes,
-            positive=saved["positive"],
-            threshold=saved["threshold"],
-            shares=saved["shares"],
+            folder=folder,
             feature_source=saved["feature_source"],
             settings=settings,
             tiles=TileSettings.model_validate(saved["tiles"]),
@@ -165,13 +189,14 @@ def load_model(folder: str | Path) -> Model:
             colour_rule=saved["colour_rule"],
             encoder_name=saved["encoder_name"],
             encoder_folder=folder / "encoder" if saved["has_encoder"] else None,
-            calibration=load_calibration(saved),
+            calibration=calibration,
             novelty_limit=saved["novelty_limit"],
             linked=saved["linked"],
             tile_um=saved.get("tile_um"),
+            is_refit=saved.get("refit", False),
             folds=[
-                Fold(fold_file(folder, fold), settings, [outputs.index(name) for name in classes])
-                for fold, outputs in enumerate(saved["fold_outputs"])
+                Fold(fold_file(folder, fold), settings, calibration.task, readout)
+                for fold, readout in enumerate(saved["fold_outputs"])
             ],
         )
     except (KeyError, TypeError, ValueError) as error:

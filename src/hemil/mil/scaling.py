@@ -29,9 +29,9 @@ class Scaler:
 
 
 def fit_scaler(
-    method: str, samples: list[Float[Tensor, "tile feature"]], labels: list[str]
+    method: str, samples: list[Float[Tensor, "tile feature"]], labels: list[int]
 ) -> Scaler:
-    """`samples` and `labels` have one item for each training slide."""
+    """`samples` and `labels`, which are strata, have one item for each training slide."""
     if method == "raw":
         return Scaler(torch.zeros(samples[0].shape[1]), torch.ones(samples[0].shape[1]))
     tiles = torch.cat(samples)
@@ -45,7 +45,7 @@ def fit_scaler(
 
 
 def _tissue_filter(
-    tiles: Float[Tensor, "tile feature"], slides: tuple[Tensor, ...], labels: list[str]
+    tiles: Float[Tensor, "tile feature"], slides: tuple[Tensor, ...], labels: list[int]
 ) -> Float[Tensor, "feature output"]:
     """Return a Wiener filter that keeps what varies within slides: (total + I)^-1 within.
 

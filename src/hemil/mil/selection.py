@@ -1,119 +1,114 @@
-"""Choosing the epoch, without flattering the slides that it is chosen on.
+"""Choosing the epoch, with no optimism for the slides that it is chosen on.
 
 The saved weights are those of the epoch with the least loss on all validation slides. But each
 half of those slides is reported at the epoch that the other half would have chosen. The same
-goes for the share of a focal branch.
+goes for the share of a branch: a second model, fitted with no steps, that is mixed in.
 """
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+from typing import NamedTuple
 
 import numpy as np
-from jaxtyping import Bool, Float, Int64
+from jaxtyping import Float, Int64
 
 from hemil.config import AggregatorSettings
 from hemil.outcomes.classes.calibration import log_softmax
+from hemil.outcomes.loss import Labels, Logits, Loss
 
-FOCAL_SHARES = np.linspace(0, 1, 11)
-# Logits this far behind in AUC get no share. Likelihood would give them one, merely to soften
-# the focal branch's.
+SHARES = np.linspace(0, 1, 11)
+# A network that ranks this far behind gets no share. Likelihood would give it one, merely to
+# soften the branch's logits.
 OUTCLASSED = 0.15
-# Training ends after this many epochs if the focal branch then still has this share.
+# Training ends after this many epochs if the branch then still has this share.
 TRIAL_EPOCHS, DECIDING_SHARE = 4, 0.85
-ALL = slice(None)
-
-
-def balanced_loss(
-    logits: Float[np.ndarray, "slide class"], labels: Int64[np.ndarray, " slide"]
-) -> float:
-    """Return the cross-entropy in which every class that is present counts the same."""
-    losses = -log_softmax(logits)[np.arange(len(labels)), labels]
-    return float(np.mean([losses[labels == label].mean() for label in np.unique(labels)]))
-
-
-def auc(scores: Float[np.ndarray, " slide"], is_own: Bool[np.ndarray, " slide"]) -> float:
-    own, others = scores[is_own], np.sort(scores[~is_own])
-    beaten = others.searchsorted(own, "left") + others.searchsorted(own, "right")
-    return float(beaten.mean() / 2 / len(others))
-
-
-def macro_auc(
-    logits: Float[np.ndarray, "slide class"], labels: Int64[np.ndarray, " slide"]
-) -> float | None:
-    """Return the mean one-against-rest AUC, for the training curves."""
-    if len(present := np.unique(labels)) < 2:
-        return None
-    scores = log_softmax(logits)
-    return float(np.mean([auc(scores[:, label], labels == label) for label in present]))
+ALL = 2
 
 
 def credible_mean(
-    choices: Float[np.ndarray, "choice ..."],
-    logits: Float[np.ndarray, "choice slide class"],
-    labels: Int64[np.ndarray, " slide"],
+    choices: Float[np.ndarray, "choice ..."], logits: Logits, labels: Labels, loss: Loss
 ) -> Float[np.ndarray, "..."]:
     """Return the choices' mean, weighed by likelihood. Few slides leave it near the middle."""
-    losses = np.array([balanced_loss(own, labels) for own in logits])
-    return np.exp(log_softmax(-len(labels) * losses)) @ choices
+    return np.exp(log_softmax(-labels.weights.sum() * loss.validation(logits, labels))) @ choices
 
 
-@dataclass(frozen=True)
+class Vote(NamedTuple):
+    """What some validation slides make of one epoch."""
+
+    share: float
+    logits: Logits
+    """Of all slides, at that share."""
+    loss: float
+    ranking: float | None
+
+
+@dataclass
 class Selection:
     """Which epochs a fold's validation slides choose. Epochs count from 0 here."""
 
     settings: AggregatorSettings
-    labels: Int64[np.ndarray, " slide"]
+    loss: Loss
+    labels: Labels
     halves: Int64[np.ndarray, " slide"]
     """0 or 1 for each slide."""
-    focal: Float[np.ndarray, "slide class"] | None = None
-    """The logits of a focal branch, which each epoch's are mixed with."""
+    branch: Logits | None = None
+    fixed: tuple[int, float] | None = None
+    """The number of epochs and the share, where the slides are to have no say."""
+    logits: list[Logits] = field(default_factory=list)
+    """The network's, for each epoch so far."""
+    votes: list[list[Vote]] = field(default_factory=list)
+    """For each epoch: of the slides outside half 0, outside half 1, and `ALL`."""
 
-    def mixed(
-        self, outputs: Float[np.ndarray, "slide class"], voters: np.ndarray | slice = ALL
-    ) -> tuple[Float[np.ndarray, "slide class"], float]:
-        """Return all slides' logits at the focal share that the voters choose, and that share."""
-        if self.focal is None:
-            return outputs, 0.0
-        labels = self.labels[voters]
-        graph_auc, focal_auc = (macro_auc(own[voters], labels) for own in (outputs, self.focal))
-        if graph_auc is None or focal_auc is None:
-            share = 0.5
-        elif graph_auc < focal_auc - OUTCLASSED:
-            share = 1.0
-        else:
-            mixes = outputs + FOCAL_SHARES[:, None, None] * (self.focal - outputs)
-            share = float(credible_mean(FOCAL_SHARES, mixes[:, voters], labels))
-        return outputs + share * (self.focal - outputs), share
+    def add(self, logits: Logits) -> None:
+        self.logits.append(logits)
+        self.votes.append([self._vote(logits, self.halves != half) for half in (0, 1, ALL)])
 
-    def _choose(self, logits: np.ndarray, voters: np.ndarray) -> tuple[int, bool]:
+    def _vote(self, logits: Logits, voters: np.ndarray) -> Vote:
+        labels, share = self.labels[voters], 0.0
+        if self.branch is not None:
+            share = self._share(logits[voters], self.branch[voters], labels)
+            logits = logits + share * (self.branch - logits)
+        loss = float(self.loss.validation(logits[voters], labels)) if voters.any() else np.nan
+        return Vote(share, logits, loss, self.loss.ranking(logits[voters], labels))
+
+    def _share(self, own: Logits, branch: Logits, labels: Labels) -> float:
+        if self.fixed:
+            return self.fixed[1]
+        own_rank, branch_rank = (self.loss.ranking(logits, labels) for logits in (own, branch))
+        if own_rank is None or branch_rank is None:
+            return 0.5
+        if own_rank < branch_rank - OUTCLASSED:
+            return 1.0
+        mixes = own + SHARES[:, None, None] * (branch - own)
+        return float(credible_mean(SHARES, mixes, labels, self.loss))
+
+    def _choose(self, voters: int) -> tuple[int, bool]:
         """Return the best epoch, and whether these slides alone would have stopped training."""
-        labels = self.labels[voters]
-        first = self.settings.warmup_epochs
-        tried = len(logits) >= TRIAL_EPOCHS
-        if tried and self.mixed(logits[TRIAL_EPOCHS - 1], voters)[1] >= DECIDING_SHARE:
+        votes, first = [epoch[voters] for epoch in self.votes], self.settings.warmup_epochs
+        if self.fixed:
+            return len(votes) - 1, len(votes) >= self.fixed[0]
+        if len(votes) >= TRIAL_EPOCHS and votes[TRIAL_EPOCHS - 1].share >= DECIDING_SHARE:
             return TRIAL_EPOCHS - 1, True
-        # Slides of one class would choose the epoch that is most biased towards it.
-        if len(np.unique(labels)) < 2 or len(logits) <= first:
-            return len(logits) - 1, False
-        best, least, patience = first, np.inf, self.settings.patience or np.inf
-        for epoch, outputs in enumerate(logits[first:], first):
-            if (loss := balanced_loss(self.mixed(outputs, voters)[0][voters], labels)) < least:
-                best, least = epoch, loss
+        # Slides of one outcome would choose the epoch that is most biased towards it.
+        if len(votes) <= first or votes[0].ranking is None:
+            return len(votes) - 1, False
+        best, patience = first, self.settings.patience or np.inf
+        for epoch, vote in enumerate(votes[first:], first):
+            if vote.loss < votes[best].loss:
+                best = epoch
             if epoch - best >= patience and epoch + 1 >= self.settings.min_epochs:
                 return best, True
         return best, False
 
-    def chosen(self, logits: Float[np.ndarray, "epoch slide class"]) -> int:
-        return self._choose(logits, self.halves >= 0)[0]
+    @property
+    def chosen(self) -> int:
+        return self._choose(ALL)[0]
 
-    def is_done(self, logits: Float[np.ndarray, "epoch slide class"]) -> bool:
-        voters = (self.halves >= 0, self.halves == 0, self.halves == 1)
-        stopped = all(self._choose(logits, some)[1] for some in voters)
-        return stopped or len(logits) >= self.settings.epochs
+    @property
+    def is_done(self) -> bool:
+        stopped = all(self._choose(voters)[1] for voters in (0, 1, ALL))
+        return stopped or len(self.votes) >= self.settings.epochs
 
-    def held_out(
-        self, logits: Float[np.ndarray, "epoch slide class"]
-    ) -> Float[np.ndarray, "slide class"]:
+    def held_out(self) -> Logits:
         """Return each slide's logits at an epoch and share that its own label had no say in."""
-        others = (self.halves != half for half in (0, 1))
-        both = [self.mixed(logits[self._choose(logits, some)[0]], some)[0] for some in others]
+        both = [self.votes[self._choose(half)[0]][half].logits for half in (0, 1)]
         return np.stack(both)[self.halves, np.arange(len(self.halves))]

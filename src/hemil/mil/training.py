@@ -1,107 +1,145 @@
 """Training one fold, from its slides to its folder."""
 
 import logging
+from collections.abc import Sequence
 from pathlib import Path
+from statistics import fmean, median_high
 
 import numpy as np
 import torch
 
-from hemil.cohort.classes import choose_positive
 from hemil.config import AggregatorSettings
 from hemil.device import pick_device
 from hemil.errors import HemilError
 from hemil.mil.aggregator import Aggregator, Examples
-from hemil.mil.bags import MEMORY_BYTES, FoldBags
-from hemil.mil.evidence import fit_anchors, log_odds
+from hemil.mil.bags import MEMORY_BYTES, BagCache, FoldBags
+from hemil.mil.evidence import fit_anchors
 from hemil.mil.focal.scorer import FocalScorer
-from hemil.mil.folds import RECORD_FILE, WEIGHTS_FILE, TrainingSlide, deal, halve
+from hemil.mil.folds import RECORD_FILE, WEIGHTS_FILE, TrainingSlide, halve, partition
 from hemil.mil.novelty import fit_novelty
-from hemil.mil.selection import Selection, balanced_loss, macro_auc
-from hemil.mil.trainer import Trainer, score
+from hemil.mil.scoring import fit_without_steps, score
+from hemil.mil.selection import ALL, Selection
+from hemil.mil.trainer import Trainer
 from hemil.mil.weights import write_tensors
-from hemil.store import atomic, remove, write_json
+from hemil.outcomes import Task
+from hemil.outcomes.loss import Labels, loss_of
+from hemil.store import atomic, read_json, remove, write_json
 
 logger = logging.getLogger(__name__)
-ANCHOR_TILES = 256
+REFIT_ANCHOR_SLIDES = 128
 
 
 def train_fold(
     settings: AggregatorSettings,
+    task: Task,
     train: list[TrainingSlide],
     val: list[TrainingSlide],
-    classes: list[str],
     *,
     seed: int,
     out: Path,
     checkpoint: Path,
-    positive: str | None = None,
+    bags: BagCache | None = None,
+    like: Sequence[Path] = (),
     memory_bytes: int = MEMORY_BYTES,
 ) -> None:
     """Train on `train`, choose the epoch on `val`, and write the folder `out`.
 
+    To refit on all slides, give no `val`: the trained folds in `like` then set the epochs.
     `checkpoint` is a folder that outlives a crash and is removed on success. Bags past
-    `memory_bytes` are streamed from it. `positive` is the class that MIL-Score searches a slide
-    for; by default it is told from the names.
+    `memory_bytes` are streamed from it.
     """
     train, val = (sorted(part, key=lambda slide: slide.slide_id) for part in (train, val))
-    _check_slides(train, val, classes)
-    positive = choose_positive(classes, positive)
-    outputs = sorted(classes, key=lambda name: name == positive)
-    labels = np.array([outputs.index(slide.label) for slide in train + val])
-    train_rows, val_rows = np.split(np.arange(len(labels)), [len(train)])
-    bags = FoldBags(
-        train + val,
-        len(train),
+    _check_slides(train, val, is_refit=bool(like))
+    slides = train + val
+    train_rows, val_rows = np.split(np.arange(len(slides)), [len(train)])
+    if like:  # Some training slides set the scale of the tile scores, and nothing else.
+        val_rows = np.random.default_rng(seed).permutation(train_rows)[:REFIT_ANCHOR_SLIDES]
+    y = task.encode([slide.outcome for slide in slides])
+    patients = np.array([slide.patient_id for slide in slides])
+    weights = np.ones(len(patients))
+    loss = loss_of(task)(task, y[train_rows], weights[train_rows])
+    labels = Labels(loss.label(y), patients, weights)
+    if loss.has_classes:
+        for absent in np.setdiff1d(labels.values, labels.values[train_rows]):
+            logger.warning(f"This fold has no training slide of class '{loss.readout[absent]}'.")
+    strata = loss.strata(labels)
+    prepared = FoldBags(
+        slides,
+        strata[train_rows],
         settings,
+        cache=bags or BagCache(0),
         device=pick_device(),
         scratch=checkpoint / "bags",
         memory_bytes=memory_bytes,
     )
+    examples = Examples(prepared.__getitem__, labels[train_rows], loss)
 
     torch.manual_seed(seed)
-    network = settings.build(bags.scaler.n_outputs, len(classes))
-    score(network.to(bags.device), bags[0])  # A user's class shows its faults before training.
-    patients = [slide.patient_id for slide in train]
-    network.fit(Examples(bags.__getitem__, labels[train_rows], patients), seed)
+    network = settings.build(prepared.scaler.n_outputs, loss.n_logits).to(prepared.device)
+    score(network, prepared[0])  # A user's class shows its faults before training.
+    if not (loss.has_classes or network.any_target or type(network).loss is Aggregator.loss):
+        raise HemilError(
+            f"The aggregator '{settings.name}' has a `loss` of its own, which is for classes, and "
+            f"'{task.name}' is a {task.kind} target. Compute it with `self.criterion(logits, "
+            "label)` and set `any_target = True`, or remove the aggregator."
+        )
+    fit_without_steps(network, examples, prepared, seed)
     if network.first_stage:
-        _train_first_stage(network, settings, bags, labels, train, len(classes), seed, checkpoint)
+        _train_first_stage(network, settings, prepared, examples, train, seed, checkpoint)
     focal = next((m for m in network.modules() if isinstance(m, FocalScorer) and m.slope), None)
-    focal_logits = np.stack([focal(bags[r]).logits.cpu() for r in val_rows]) if focal else None
-    selection = Selection(settings, labels[val_rows], halve(val, train, seed), focal_logits)
-    trainer = Trainer(network, settings, bags, labels, train_rows, seed)
-    history = trainer.fit(val_rows, selection, checkpoint / "state.safetensors")
-    logits = np.array(history.val_logits)
-    chosen = selection.chosen(logits)
-    mixed, shares = zip(*map(selection.mixed, logits), strict=True)
-    share = shares[chosen]
-    logger.info(f"{settings.name}: chose epoch {chosen + 1} of {len(logits)}")
+    name = "focal" if focal else None
+    branch = [score(focal, prepared[row]) for row in val_rows] if focal else []
+    selection = Selection(
+        settings,
+        loss,
+        labels[val_rows],
+        halve([slides[row] for row in val_rows], strata[val_rows], train, seed),
+        np.stack([scores.logits for scores in branch]) if branch else None,
+        _as_the_folds_chose(like, name) if like else None,
+    )
+    trainer = Trainer(network, settings, prepared, loss, labels, train_rows, seed)
+    train_losses = trainer.fit(val_rows, selection, checkpoint / "state.safetensors")
+    votes, chosen = [epoch[ALL] for epoch in selection.votes], selection.chosen
+    share = votes[chosen].share
+    mixed = f", and a share of {share:.2f} for the {name} branch" if name else ""
+    logger.info(f"{settings.name}: chose epoch {chosen + 1} of {len(votes)}{mixed}")
+
+    def tile_logits(place: int) -> np.ndarray:
+        if share == 1:
+            return branch[place].tile_logits.numpy()
+        own = score(network, prepared[val_rows[place]])
+        return (own.mixed(branch[place], share) if share else own).tile_logits.numpy()
+
+    classes = labels.values[val_rows] if loss.has_classes else None
+    anchors = fit_anchors(map(tile_logits, range(len(val_rows))), classes, share if focal else 0)
     if focal:
         focal.share.fill_(share)
-        logger.info(f"{settings.name}: the focal branch has a share of {share:.2f}")
-
-    novelty = fit_novelty(bags.means[train_rows])
+    novelty = fit_novelty(prepared.means[train_rows])
     tensors = {
         "network": network.state_dict(),
-        "scaler": vars(bags.scaler),
+        "scaler": vars(prepared.scaler),
         "novelty": vars(novelty),
-        "evidence": {"anchors": _anchors(network, bags, labels, val_rows, share)},
+        "evidence": {"anchors": anchors},
     }
     record = {
-        "outputs": outputs,
-        "linked": bags.linked,
+        "outputs": loss.readout,
+        "linked": prepared.linked,
+        "branch": name,
+        "share": share,
         "slide_ids": [slide.slide_id for slide in val],
-        "labels": [slide.label for slide in val],
-        "logits": selection.held_out(logits).tolist(),
-        "novelty": novelty.distance(bags.means[val_rows]).tolist(),
+        "patient_ids": [slide.patient_id for slide in val],
+        "labels": [slide.outcome for slide in val],
+        "logits": selection.held_out()[: len(val)].tolist(),
+        "novelty": novelty.distance(prepared.means[len(train) :]).tolist(),
         "history": [
             {
                 "epoch": epoch + 1,
-                "train_loss": loss,
-                "val_loss": balanced_loss(mixed[epoch], selection.labels),
-                "val_auc": macro_auc(mixed[epoch], selection.labels),
+                "train_loss": train_loss,
+                "val_loss": vote.loss if val else None,
+                f"val_{loss.metric}": vote.ranking if val else None,
                 "chosen": int(epoch == chosen),
             }
-            for epoch, loss in enumerate(history.train_losses)
+            for epoch, (train_loss, vote) in enumerate(zip(train_losses, votes, strict=True))
         ],
     }
     with atomic(out) as partial:
@@ -110,8 +148,8 @@ def train_fold(
     remove(checkpoint)
 
 
-def _check_slides(train: list[TrainingSlide], val: list[TrainingSlide], classes: list[str]) -> None:
-    if not train or not val:
+def _check_slides(train: list[TrainingSlide], val: list[TrainingSlide], is_refit: bool) -> None:
+    if not train or bool(val) == is_refit:
         raise HemilError(
             f"A fold has {len(train)} training and {len(val)} validation slides, and needs both. "
             "Add slides, or lower `evaluation.folds`."
@@ -121,48 +159,41 @@ def _check_slides(train: list[TrainingSlide], val: list[TrainingSlide], classes:
             f"Patient '{min(shared)}' is among both the training and the validation slides. "
             "Give all slides of a patient the same split."
         )
-    for slide in train + val:
-        if slide.label not in classes:
-            raise HemilError(f"Slide '{slide.slide_id}' has '{slide.label}', not one of {classes}.")
-    for absent in sorted(set(classes) - {slide.label for slide in train}):
-        logger.warning(f"This fold has no training slide of class '{absent}', and cannot learn it.")
+
+
+def _as_the_folds_chose(folds: Sequence[Path], branch: str | None) -> tuple[int, float]:
+    """Return the folds' median number of epochs, and the mean share of those with this branch."""
+    records = [read_json(fold / RECORD_FILE) for fold in folds]
+    epochs = [row["epoch"] for record in records for row in record["history"] if row["chosen"]]
+    shares = [record["share"] for record in records if branch and record.get("branch") == branch]
+    return median_high(epochs), fmean(shares or [0.5])
 
 
 def _train_first_stage(
     network: Aggregator,
     settings: AggregatorSettings,
     bags: FoldBags,
-    labels: np.ndarray,
+    examples: Examples,
     train: list[TrainingSlide],
-    n_classes: int,
     seed: int,
     checkpoint: Path,
 ) -> None:
     """Train `network.stage`, choosing its epoch on a fifth of the training patients.
 
-    The fold's own validation slides must have no say, or they would be flattered.
+    The fold's own validation slides must have no say, or their figures would be optimistic.
     """
     # As published, each stage has an optimiser of its own.
     shared = {"recipe", "epochs"} if settings.recipe == "paper" else None
     keys = settings.model_dump(include=shared)
-    keys.update(kind=network.first_stage, options={})
-    own = AggregatorSettings.model_validate(keys)
-    parts = deal([slide.patient_id for slide in train], [slide.label for slide in train], 5, seed)
+    own = AggregatorSettings.model_validate(keys | {"kind": network.first_stage, "options": {}})
+    labels, loss = examples.labels, examples.loss
+    strata = loss.strata(labels)
+    parts = partition(labels.patients, strata, 5, seed)
     val_rows = np.flatnonzero(parts == 0)
     train_rows = np.flatnonzero(parts > 0) if parts.any() else val_rows
-    selection = Selection(own, labels[val_rows], halve([train[i] for i in val_rows], train, seed))
-    stage = own.build(bags.scaler.n_outputs, n_classes)
-    trainer = Trainer(stage, own, bags, labels, train_rows, seed)
+    halves = halve([train[row] for row in val_rows], strata[val_rows], train, seed)
+    selection = Selection(own, loss, labels[val_rows], halves)
+    stage = own.build(bags.scaler.n_outputs, loss.n_logits)
+    trainer = Trainer(stage, own, bags, loss, labels, train_rows, seed)
     trainer.fit(val_rows, selection, checkpoint / "stage.safetensors")
     network.get_submodule("stage").load_state_dict(stage.state_dict())
-
-
-def _anchors(
-    network: Aggregator, bags: FoldBags, labels: np.ndarray, rows: np.ndarray, focal_share: float
-) -> np.ndarray:
-    rng, samples, peaks = np.random.default_rng(0), [], []
-    for row in rows:
-        tile_logits = score(network, bags[row]).tile_logits.numpy()
-        samples.append(rng.permutation(tile_logits)[:ANCHOR_TILES])
-        peaks.append(log_odds(tile_logits).max(0))
-    return fit_anchors(samples, np.stack(peaks), labels[rows], focal_share)

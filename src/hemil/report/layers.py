@@ -83,7 +83,7 @@ def region_evidence(prediction: Prediction, task: Task) -> list[tuple[str, np.nd
 
 def shown_class(prediction: Prediction, positive: str | None) -> str:
     """Return the class whose evidence is drawn: the positive one of two, else the predicted."""
-    return prediction.predicted if positive is None else positive
+    return str(prediction.predicted) if positive is None else positive
 
 
 def relative_attention(prediction: Prediction) -> Float[np.ndarray, " tile"]:

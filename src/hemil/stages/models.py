@@ -26,7 +26,7 @@ def _usable(
         for slide in slides
         if slide.label and product("bag", job.encoder, slide.slide_id) not in without
     ]
-    if lost := {slide.label for slide in slides} - {slide.label for slide in usable}:
+    if lost := {slide.label for slide in slides} - {str(slide.outcome) for slide in usable}:
         raise HemilError(
             f"Exclusions leave a part of {job.fold} with no slide of class '{lost.pop()}'. "
             "Mend the slides that slides.tsv lists, add more, or lower `evaluation.folds`."
@@ -47,13 +47,12 @@ def train_fold(plan: Plan, job: Job, threads: int) -> None:
     checkpoint = plan.checkpoint(name, without)
     mil.train_fold(
         plan.aggregator(job.aggregator),
+        plan.study.task,
         train,
         val,
-        plan.study.classes,
         seed=plan.config.evaluation.seed * 100 + int(job.fold.split("-")[1]),
         out=plan.workspace(name),
         checkpoint=checkpoint,
-        positive=plan.study.positive,
     )
     plan.finish(name, plan.workspace(name), without=without)
     remove(checkpoint)
@@ -74,28 +73,30 @@ def save_model(plan: Plan, job: Job, threads: int) -> None:
     training = [slide.slide_id for slide in study.slides if slide.is_training]
     is_imported = plan.encoder(job.encoder).kind == "imported"
     folder = plan.results.model(job.encoder, job.aggregator)
-    rule = plan.config.evaluation.call
     mil.save_model(
         folds["fold"],
         folder,
         settings=plan.aggregator(job.aggregator),
-        classes=study.classes,
-        positive=study.positive,
+        task=study.task,
+        evaluation=plan.config.evaluation,
         encoder_name=job.encoder,
         encoder=None if is_imported else plan.results.encoder(job.encoder),
         tiles=plan.config.tiles,
         mask=plan.config.mask,
         colour_rule=COLOUR_RULE,
-        rule=rule,
         feature_source=feature_source(plan, job.encoder, training),
         tile_um=tile_side(plan, job.encoder, training),
     )
     for scheme, members in folds.items():
-        rows = mil.out_of_fold(members, study.classes, study.positive, rule) if members else []
-        write_json(
-            plan.workspace(name) / f"{scheme}.json",
-            [[r.slide_id, r.fold, r.predicted, r.probabilities.tolist(), r.rule] for r in rows],
-        )
+        rows = []
+        if members:
+            fitted = mil.calibrate(members, study.task, plan.config.evaluation)
+            ids, numbers, outputs = mil.out_of_fold(members, study.task)
+            for slide_id, fold, p in zip(ids, numbers, fitted.scores(outputs), strict=True):
+                rows += [
+                    [slide_id, fold, fitted.row(p)["predicted"], p.tolist(), fitted.describe()]
+                ]
+        write_json(plan.workspace(name) / f"{scheme}.json", sorted(rows))
     plan.finish(name, folder, plan.workspace(name))
 
 

@@ -96,7 +96,7 @@ def ensemble_rows(plan: Plan, model: Model) -> Iterator[tuple[str, Cells]]:
         verdict = read_prediction(plan.results.scores(*model, slide_id))
         row = partial(_row, plan, model, slide_id, slide.split)
         last = {"flags": "; ".join(verdict.flags), "call": calibration.describe()}
-        yield "predictions", row(verdict.predicted, verdict.probabilities.tolist()) | last
+        yield "predictions", row(str(verdict.predicted), verdict.probabilities.tolist()) | last
         if slide.split == "test":
             for fold, p in enumerate(verdict.fold_probabilities):
                 predicted = str(calibration.row(p)["predicted"])

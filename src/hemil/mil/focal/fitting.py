@@ -16,13 +16,14 @@ from torch.nn import functional as F
 from hemil.mil.aggregator import Examples
 from hemil.mil.bags import SAMPLE_TILES
 from hemil.mil.focal.kernel import choose_landmarks, fit_kernel, gather
-from hemil.mil.focal.mining import Contrast, Finding, find_telling_tiles
+from hemil.mil.focal.mining import Contrast, TileSet, find_telling_tiles
 from hemil.mil.focal.scorer import FocalScorer, Summary, summarise
-from hemil.mil.folds import deal
+from hemil.mil.folds import partition
 from hemil.mil.logistic import fit_logistic
 from hemil.mil.scaling import MAX_DIRECTIONS
-from hemil.mil.selection import auc, credible_mean
+from hemil.mil.selection import credible_mean
 from hemil.outcomes.classes.calibration import fit_calibration
+from hemil.outcomes.classes.loss import auc
 
 N_PARTS = 4
 MINING_RIDGE, KERNEL_RIDGE = 0.02, 0.1
@@ -53,8 +54,8 @@ class Survey(NamedTuple):
 @torch.no_grad()
 def fit_focal(scorer: FocalScorer, examples: Examples, seed: int) -> None:
     """Leave the scorer as it was built, with a slope of 0, if no class is focal."""
-    labels = examples.labels
-    parts = deal(examples.patients, list(map(str, labels)), N_PARTS, seed)
+    labels = examples.labels.values
+    parts = partition(examples.labels.patients, labels, N_PARTS, seed)
     classes = [
         int(label)
         for label in np.unique(labels)
@@ -64,21 +65,21 @@ def fit_focal(scorer: FocalScorer, examples: Examples, seed: int) -> None:
         return
     whitening = survey.whitening(MINING_RIDGE)
     contrasts = _contrast_means(survey.means, whitening, labels, parts, classes)
-    findings = [
-        finding
-        for finding in find_telling_tiles(examples, parts, whitening, contrasts)
-        if finding.auc > contrasts[finding.label].auc - MOST_BEHIND
-        and _beats_chance(finding.peaks, labels == finding.label, survey.sizes)
+    tile_sets = [
+        tile_set
+        for tile_set in find_telling_tiles(examples, parts, whitening, contrasts)
+        if tile_set.auc > contrasts[tile_set.label].auc - MOST_BEHIND
+        and _beats_chance(tile_set.peaks, labels == tile_set.label, survey.sizes)
     ]
-    if findings:
+    if tile_sets:
         scorer.whitening.copy_(survey.whitening(KERNEL_RIDGE))
-        _fit_pooling(scorer, _fit_tiles(scorer, findings, examples, parts, seed), labels)
+        _fit_pooling(scorer, _fit_tiles(scorer, tile_sets, examples, parts, seed), examples)
 
 
 def _survey(examples: Examples) -> Survey:
     means, sizes, samples = [], [], []
     share = max(1, SAMPLE_TILES // len(examples.labels))
-    for x, _ in examples:
+    for x in (tiles.features for tiles in examples):
         means.append(x.mean(0, dtype=torch.float32).cpu())
         sizes.append(len(x))
         samples.append(x[:: -(-len(x) // share)].float().cpu().clone())
@@ -114,17 +115,17 @@ def _beats_chance(peaks: np.ndarray, is_own: Bool[np.ndarray, " slide"], sizes: 
 
 
 def _fit_tiles(
-    scorer: FocalScorer, findings: list[Finding], examples: Examples, parts: np.ndarray, seed: int
+    scorer: FocalScorer, tile_sets: list[TileSet], examples: Examples, parts: np.ndarray, seed: int
 ) -> Summary:
     """Give the scorer the mean of the parts' weights, and return the cross-fitted summaries."""
     whitening = scorer.whitening.cpu()
-    mined = [gather(finding, examples, parts, whitening, seed) for finding in findings]
+    mined = [gather(tile_set, examples, parts, whitening, seed) for tile_set in tile_sets]
     landmarks = choose_landmarks(mined, seed)
     weights = torch.zeros(N_PARTS, *scorer.weights.shape)
-    for finding, own in zip(findings, mined, strict=True):
-        linear = finding.scorers @ whitening / whitening.square().sum(0)
-        weights[:, : linear.shape[1], finding.label] = LINEAR_WEIGHT * own.length * linear
-        weights[:, -len(landmarks) - 1 :, finding.label] = fit_kernel(own, landmarks, N_PARTS)
+    for tile_set, own in zip(tile_sets, mined, strict=True):
+        linear = tile_set.scorers @ whitening / whitening.square().sum(0)
+        weights[:, : linear.shape[1], tile_set.label] = LINEAR_WEIGHT * own.length * linear
+        weights[:, -len(landmarks) - 1 :, tile_set.label] = fit_kernel(own, landmarks, N_PARTS)
     weights = weights.to(scorer.weights)
     scorer.landmarks[-len(landmarks) :].copy_(landmarks)
     scorer.weights.copy_(weights.mean(0))
@@ -135,7 +136,8 @@ def _fit_tiles(
     return Summary(*map(torch.stack, zip(*summaries, strict=True)))
 
 
-def _fit_pooling(scorer: FocalScorer, summary: Summary, labels: np.ndarray) -> None:
+def _fit_pooling(scorer: FocalScorer, summary: Summary, examples: Examples) -> None:
+    labels = examples.labels.values
     counts = np.bincount(labels, minlength=len(scorer.offsets))
     scorer.size_range.copy_(torch.stack(summary.log_tiles.aminmax()))
     others = torch.from_numpy(labels[:, None] != np.arange(len(counts))).to(summary.peak.device)
@@ -159,4 +161,5 @@ def _fit_pooling(scorer: FocalScorer, summary: Summary, labels: np.ndarray) -> N
         return fitted.slope * scores + offsets
 
     choices = np.array(list(itertools.product(PAIR_SHARES, MEDIAN_SHARES)))
-    calibrate(credible_mean(choices, np.stack([calibrate(shares) for shares in choices]), labels))
+    logits = np.stack([calibrate(shares) for shares in choices])
+    calibrate(credible_mean(choices, logits, examples.labels, examples.loss))

@@ -9,7 +9,7 @@ from torch import Tensor
 from torch.nn import functional as F
 
 from hemil.mil.aggregator import Examples
-from hemil.mil.focal.mining import Finding, take
+from hemil.mil.focal.mining import TileSet, take
 from hemil.mil.focal.scorer import N_LANDMARKS, kernel, on_sphere
 from hemil.mil.logistic import fit_logistic
 
@@ -30,15 +30,15 @@ class Mined(NamedTuple):
 
 
 def gather(
-    finding: Finding, examples: Examples, parts: np.ndarray, whitening: Tensor, seed: int
+    tile_set: TileSet, examples: Examples, parts: np.ndarray, whitening: Tensor, seed: int
 ) -> Mined:
-    rng, rows = np.random.default_rng(seed), dict(finding.telling)
-    for slide, rounds in finding.against.items():
+    rng, rows = np.random.default_rng(seed), dict(tile_set.telling)
+    for slide, rounds in tile_set.against.items():
         met = torch.cat(rounds).unique()
-        rows[slide] = met[rng.permutation(len(met))[: 1 + MAX_AGAINST // len(finding.against)]]
+        rows[slide] = met[rng.permutation(len(met))[: 1 + MAX_AGAINST // len(tile_set.against)]]
     tiles = torch.cat([take(examples.read(slide).features, own) for slide, own in rows.items()])
     slides = np.repeat(list(rows), [len(own) for own in rows.values()])
-    white, is_telling = tiles @ whitening, np.isin(slides, list(finding.telling))
+    white, is_telling = tiles @ whitening, np.isin(slides, list(tile_set.telling))
     return Mined(on_sphere(white), is_telling, parts[slides], float(white.norm(dim=1).median()))
 
 

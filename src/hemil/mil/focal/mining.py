@@ -1,7 +1,7 @@
 """Finding the few tiles that tell a slide's class, from slide labels alone.
 
 A linear scorer and its examples improve each other in rounds: the best spots of a class's slides
-against the hardest tiles of all others. Slides are dealt into parts, and each is searched by a
+against the hardest tiles of all others. Slides are split into parts, and each is searched by a
 scorer fitted on the other parts. One fitted on the slide itself would only repeat its mistakes.
 """
 
@@ -16,7 +16,7 @@ from torch import Tensor
 from torch.nn import functional as F
 
 from hemil.mil.aggregator import Examples, Tiles
-from hemil.mil.selection import auc
+from hemil.outcomes.classes.loss import auc
 
 N_ROUNDS = 6
 # From half-time, a search ends if its AUC is this far behind that of the slides' means.
@@ -58,7 +58,7 @@ class Contrast(NamedTuple):
 
 
 @dataclass
-class Finding:
+class TileSet:
     """Tiles for and against one class, as row numbers in each slide's bag."""
 
     label: int
@@ -91,7 +91,7 @@ class Search:
         parts: Int64[np.ndarray, " slide"],
         whitening: Float[Tensor, "feature direction"],
     ) -> None:
-        self.finding, self.start, self.is_own = Finding(label), start, labels == label
+        self.tile_set, self.start, self.is_own = TileSet(label), start, labels == label
         self.parts, self.whitening = parts, whitening
         # Of the whitened tiles against the class, with a 1 appended: products, sum and count.
         side = whitening.shape[1] + 1
@@ -111,23 +111,23 @@ class Search:
             return
         chance = torch.randint(len(x), (min(RANDOM_TILES, len(x)),), generator=self.generator)
         rows = torch.cat([own[:HARD_TILES], spot[:HARD_TILES], chance])
-        self.finding.against.setdefault(slide, []).append(rows)
+        self.tile_set.against.setdefault(slide, []).append(rows)
         extended = F.pad(take(x, rows) @ self.whitening, (0, 1), value=1.0)
         self.moments[self.parts[slide]].addmm_(extended.T, extended)
 
     def end_round(self) -> None:
         reached = auc(self.peaks, self.is_own)
-        if not self.start.wary or reached >= self.finding.auc:
+        if not self.start.wary or reached >= self.tile_set.auc:
             self._take_spots()
-            self.finding.peaks, self.finding.auc = self.peaks.copy(), reached
-        self.finding.scorers = torch.stack(list(map(self._discriminant, range(len(self.moments)))))
+            self.tile_set.peaks, self.tile_set.auc = self.peaks.copy(), reached
+        self.tile_set.scorers = torch.stack(list(map(self._discriminant, range(len(self.moments)))))
 
     def _take_spots(self) -> None:
         ranked = sorted(self.spots, key=lambda slide: -self.strengths[slide])
         kept = ranked[: math.ceil(self.start.kept_share * len(ranked))]
         reach = np.quantile(self.strengths[~self.is_own], WIDER_QUANTILE)
         self.targets = {slide: self.spots[slide].mean @ self.whitening for slide in kept}
-        self.finding.telling = {slide: self._widened(self.spots[slide], reach) for slide in kept}
+        self.tile_set.telling = {slide: self._widened(self.spots[slide], reach) for slide in kept}
 
     def _widened(self, spot: Spot, reach: float) -> Rows:
         beyond = (spot.around > reach).nonzero()[:, 0]
@@ -169,16 +169,16 @@ def find_telling_tiles(
     parts: Int64[np.ndarray, " slide"],
     whitening: Float[Tensor, "feature direction"],
     contrasts: dict[int, Contrast],
-) -> list[Finding]:
+) -> list[TileSet]:
     """Search for each class of `contrasts` from both starts, and keep the better."""
     searches = [
-        Search(label, start, examples.labels, parts, whitening)
+        Search(label, start, examples.labels.values, parts, whitening)
         for start in (FROM_MEANS, FROM_ODD_SPOTS)
         for label in contrasts
     ]
     scorers = [contrast.weights for contrast in contrasts.values()]
     for number in range(N_ROUNDS):
-        stacked = torch.stack([s.finding.scorers for s in searches] if number else scorers, dim=2)
+        stacked = torch.stack([s.tile_set.scorers for s in searches] if number else scorers, dim=2)
         for slide, tiles in enumerate(examples):
             x = tiles.features
             scores = (x @ stacked[parts[slide]].to(x)).float()
@@ -189,9 +189,9 @@ def find_telling_tiles(
             search.end_round()
         if 2 * (number + 1) >= N_ROUNDS:
             searches = [
-                s for s in searches if s.finding.auc > contrasts[s.finding.label].auc - HOPELESS
+                s for s in searches if s.tile_set.auc > contrasts[s.tile_set.label].auc - HOPELESS
             ]
         if not searches:
             break
-    searches.sort(key=lambda search: search.finding.auc - search.start.handicap)
-    return list({search.finding.label: search.finding for search in searches}.values())
+    searches.sort(key=lambda search: search.tile_set.auc - search.start.handicap)
+    return list({search.tile_set.label: search.tile_set for search in searches}.values())

@@ -109,9 +109,3 @@ class FocalScorer(nn.Module):
         tile_logits = logits + self.slope * (scores - summary.peak)
         telling = tile_logits.masked_fill(~self.weights.any(0), -torch.inf)
         return Scores(logits, telling.logsumexp(1).softmax(0), tile_logits)
-
-    def mix_into(self, scores: Scores, tiles: Tiles) -> Scores:
-        if not self.share:
-            return scores
-        pairs = zip(scores, self(tiles), strict=True)
-        return Scores(*(other.to(own).lerp(own, self.share) for other, own in pairs))

@@ -3,7 +3,7 @@
 from functools import cache
 from typing import Any, ClassVar
 
-from jaxtyping import Float, Int64
+from jaxtyping import Float
 
 from hemil.config.aggregators import AggregatorSettings
 
@@ -23,7 +23,10 @@ def network() -> type:
         """Gated attention, with a side task: tell the most attended tiles from the least.
 
         With `subtyping`, the heads of the other classes must also reject their most attended tiles.
+        A grade, a value or a risk has no side task.
         """
+
+        any_target = True
 
         def __init__(
             self,
@@ -58,10 +61,10 @@ def network() -> type:
             logits, attention, tile_logits, _ = self._pool(tiles)
             return Scores(logits, attention[logits.argmax()], tile_logits)
 
-        def loss(self, tiles: Tiles, label: Int64[Tensor, ""]) -> Float[Tensor, ""]:
+        def loss(self, tiles: Tiles, label: Tensor) -> Float[Tensor, ""]:
             logits, attention, _, h = self._pool(tiles)
-            loss = BAG_WEIGHT * F.cross_entropy(logits, label)
-            if len(h) < 2:
+            loss = BAG_WEIGHT * self.criterion(logits, label)
+            if len(h) < 2 or label.is_floating_point():
                 return loss
             true = int(label)
             branches = range(len(logits)) if self.subtyping else [true]

@@ -3,7 +3,7 @@
 from functools import cache
 from typing import ClassVar
 
-from jaxtyping import Float, Int64
+from jaxtyping import Float
 
 from hemil.config.aggregators import AggregatorSettings
 
@@ -18,6 +18,8 @@ def network() -> type:
 
     class Dsmil(Aggregator):
         """For each class, tiles are weighted by their likeness to the tile that scores highest."""
+
+        any_target = True
 
         def __init__(self, n_features: int, n_classes: int, width: int = 128) -> None:
             super().__init__()
@@ -46,9 +48,11 @@ def network() -> type:
             alone = F.linear(tiles.features, weight, self.head.bias)
             return Scores(logits, attention[logits.argmax()], (tile_logits + alone) / 2)
 
-        def loss(self, tiles: Tiles, label: Int64[Tensor, ""]) -> Float[Tensor, ""]:
+        def loss(self, tiles: Tiles, label: Tensor) -> Float[Tensor, ""]:
             logits, _, tile_logits = self._streams(tiles.features)
             streams = torch.stack([logits, tile_logits.amax(0)])
+            if label.is_floating_point():
+                return self.criterion(streams, label)
             target = F.one_hot(label, len(logits)).float().expand_as(streams)
             return F.binary_cross_entropy_with_logits(streams, target)
 

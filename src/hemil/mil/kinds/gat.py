@@ -4,7 +4,7 @@ from functools import cache
 from statistics import fmean
 from typing import Any, ClassVar, Literal
 
-from jaxtyping import Float, Int64
+from jaxtyping import Float
 
 from hemil.config.aggregators import PAPER_RADAM, GraphSettings
 
@@ -31,7 +31,7 @@ def network() -> type:
         size of its slide, a focal branch stands beside it.
         """
 
-        uses_graph = True
+        uses_graph = any_target = True
         unit: Float[Tensor, ""]
         """What a sum of tiles is divided by. It is the same for all slides, so it only rescales the
         head. Without it, thousands of tiles give first steps that shut every gate or overflow."""
@@ -62,16 +62,19 @@ def network() -> type:
         def fit(self, examples: Examples, seed: int) -> None:
             if self.pooling == "sum":
                 self.unit.fill_(fmean(len(tiles.features) for tiles in examples))
-            if self.focal is not None:
+            if self.focal is not None and examples.loss.has_classes:
                 from hemil.mil.focal.fitting import fit_focal  # Prediction does not need it.
 
                 fit_focal(self.focal, examples, seed)
 
         def forward(self, tiles: Tiles) -> Scores:
-            scores = self.pool(self.layers(tiles))
-            return scores if self.focal is None else self.focal.mix_into(scores, tiles)
+            if self.focal is None or not self.focal.share:
+                return self.pool(self.layers(tiles))
+            if self.focal.share == 1:
+                return self.focal(tiles)
+            return self.pool(self.layers(tiles)).mixed(self.focal(tiles), self.focal.share)
 
-        def pool(self, e: Float[Tensor, "tile width"]) -> Scores:
+        def pool(self, e: Float[Tensor, "tile width"], stands_for: float = 1.0) -> Scores:
             gates = self.gate(e)
             if self.own_gate is not None:
                 gates = gates + self.own_gate(e)[:, 0] + GATE_OFFSET
@@ -80,20 +83,21 @@ def network() -> type:
             # The values and the head are both linear, so no tile needs its own value vector.
             readout = self.head.weight if self.v is None else self.head.weight @ self.v.weight
             votes = F.linear(e, readout).to(weights.dtype)
-            logits = (weights[:, None] * votes).sum(0) / self.unit + self.head.bias
+            unit = self.unit / stands_for if self.pooling == "sum" else self.unit
+            logits = (weights[:, None] * votes).sum(0) / unit + self.head.bias
             return Scores(logits, weights, votes + self.head.bias)
 
-        def loss(self, tiles: Tiles, label: Int64[Tensor, ""]) -> Float[Tensor, ""]:
+        def loss(self, tiles: Tiles, label: Tensor) -> Float[Tensor, ""]:
             """Unless `printed`, each tile must also predict its slide's label.
 
             That label is wrong for many tiles, but it trains the layers on all of them, not only on
             the few that the gate favours. It has its own head: sharing the slide's costs accuracy.
             """
             e = self.layers(tiles)
-            loss = F.cross_entropy(self.pool(e).logits.float(), label)
+            loss = self.criterion(self.pool(e, tiles.stands_for).logits.float(), label)
             if self.tile_head is None:
                 return loss
-            tile_loss = F.cross_entropy(self.tile_head(e).float(), label.expand(len(e)))
+            tile_loss = self.criterion(self.tile_head(e).float(), label)
             return torch.lerp(loss, tile_loss, TILE_LOSS_SHARE)
 
         def _allow_earlier_formats(
@@ -130,3 +134,8 @@ class GatSettings(GraphSettings):
         return {"printed": self.recipe == "paper", **self.options} | self.model_dump(
             include={"reduction", "pooling"}
         )
+
+    def details(self) -> list[str]:
+        form = ["two residual graph layers", "each tile also trained on its slide's outcome"]
+        form = ["two graph layers"] if self.arguments()["printed"] else form
+        return [*form, f"{self.reduction} gates", f"{self.pooling} pooling", *super().details()]

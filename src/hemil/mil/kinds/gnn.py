@@ -63,3 +63,6 @@ class GnnSettings(GraphSettings):
 
     def arguments(self) -> dict[str, Any]:
         return {**self.options, "conv": self.conv}
+
+    def details(self) -> list[str]:
+        return [f"{self.conv} layers", *super().details()]

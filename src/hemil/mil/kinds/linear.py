@@ -3,16 +3,29 @@
 from functools import cache
 
 import numpy as np
-from jaxtyping import Float, Int64
+from jaxtyping import Float
 
 from hemil.config.aggregators import AggregatorSettings
-from hemil.mil.folds import deal
+from hemil.mil.folds import partition
 from hemil.mil.kinds import mean
 from hemil.mil.logistic import fit_logistic
-from hemil.mil.selection import balanced_loss
+from hemil.mil.ridge import fit_ridge
+from hemil.outcomes.loss import Labels, Loss
 
 PENALTIES = np.logspace(4, -1, 11)
 N_INNER_FOLDS = 5
+
+
+def _best_penalty(
+    x: Float[np.ndarray, "slide feature"], labels: Labels, loss: Loss, seed: int
+) -> float:
+    parts = partition(labels.patients, labels.values, N_INNER_FOLDS, seed)
+    logits = np.zeros((len(PENALTIES), len(x), loss.n_logits))
+    for held in (parts == part for part in np.unique(parts)):
+        for row, penalty in enumerate(PENALTIES):
+            weights, bias = fit_logistic(x[~held], labels.values[~held], loss.n_logits, penalty)
+            logits[row, held] = x[held] @ weights.T + bias
+    return float(PENALTIES[loss.validation(logits, labels).argmin()])
 
 
 @cache
@@ -22,38 +35,26 @@ def network() -> type:
     from hemil.mil.aggregator import Examples
 
     class LinearModel(mean.network()):  # type: ignore[misc]
-        """Its penalty is chosen by cross-validation over the fold's training patients."""
-
-        takes_steps = False
+        """Its penalty is chosen on the fold's training patients."""
 
         @torch.no_grad()
         def fit(self, examples: Examples, seed: int) -> None:
             means = torch.stack([tiles.features.float().mean(0) for tiles in examples]).cpu()
             spread, centre = torch.std_mean(means, 0, correction=0)
             spread = spread.clamp(min=0.1 * spread.mean().item() or 1.0)
-            x, labels = ((means - centre) / spread).numpy(), examples.labels
-            parts = deal(examples.patients, list(map(str, labels)), N_INNER_FOLDS, seed)
-            penalty = self._best_penalty(x, labels, parts)
-            weights, bias = fit_logistic(x, labels, self.head.out_features, penalty)
+            x, labels, loss = ((means - centre) / spread).numpy(), examples.labels, examples.loss
+            if loss.has_classes:
+                penalty = _best_penalty(x, labels, loss, seed)
+                weights, bias = fit_logistic(x, labels.values, loss.n_logits, penalty)
+            else:
+                weights, bias = (part.T.astype(np.float32) for part in fit_ridge(x, labels, loss))
             unscaled = torch.from_numpy(weights) / spread
             self.head.weight.copy_(unscaled)
             self.head.bias.copy_(torch.from_numpy(bias) - unscaled @ centre)
-
-        def _best_penalty(
-            self,
-            x: Float[np.ndarray, "slide feature"],
-            labels: Int64[np.ndarray, " slide"],
-            parts: Int64[np.ndarray, " slide"],
-        ) -> float:
-            logits = np.zeros((len(PENALTIES), len(x), self.head.out_features))
-            for held in (parts == part for part in np.unique(parts)):
-                for row, penalty in enumerate(PENALTIES):
-                    weights, bias = fit_logistic(x[~held], labels[~held], logits.shape[2], penalty)
-                    logits[row, held] = x[held] @ weights.T + bias
-            return float(PENALTIES[np.argmin([balanced_loss(own, labels) for own in logits])])
 
     return LinearModel
 
 
 class LinearSettings(AggregatorSettings):
     title = "a regularised linear model of the tiles' mean"
+    takes_steps = False
