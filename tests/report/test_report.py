@@ -55,7 +55,7 @@ def test_the_headline_is_the_first_model_and_says_so(three_models):
     assert f"AUC {auc_of(three_models, 'gat', 'test'):.3f} 95% interval" in answer
     assert "imported + gat , which leads because it is the first of 3 in the config" in answer
     assert "max" not in answer
-    assert "The call is tumor from a probability of 0.500" in answer
+    assert "A case is called tumor from a probability of 0.500" in answer
 
 
 def test_models_are_ranked_out_of_fold_and_compared_with_the_best(three_models):
@@ -171,7 +171,7 @@ def test_methods_follow_the_settings(tmp_path):
         "random weights, pooled at layers 2 and 3",
         "7 epochs on 4,321 tiles of 2 training slides",
         "their eosin",
-        "two graph layers, linking each tile to itself alone; mean gates; sum pooling",
+        "linking each tile to itself alone; two graph layers; mean gates; sum pooling",
         "learning rate 0.0002",
         "150 Bayesian",
     ):

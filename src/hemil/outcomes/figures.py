@@ -22,6 +22,7 @@ INK, FAINT = "#1c2430", "#7a8594"
 # Okabe and Ito's colours, which colour-blind readers can tell apart.
 COLOURS = ["#0072b2", "#d55e00", "#009e73", "#cc79a7", "#e69f00", "#56b4e9", "#000000"]
 GUIDE: dict[str, Any] = {"color": FAINT, "linestyle": ":", "linewidth": 1}
+SIDE_IN = 2.6
 Z_95 = 1.96
 NEW_SCANNER = (
     "That holds for cases like the training ones. The promise does not cover a new scanner, "
@@ -33,8 +34,10 @@ class Plot(NamedTuple):
     name: str
     draw: Callable[["Axes"], None]
     is_wide: bool = False
-    """Twice as wide as high, and not square."""
-    height_in: float = 3.0
+    """Twice the usual width, and not square."""
+    height_in: float = SIDE_IN
+    has_names: bool = False
+    """Whether users' names stand along its axes. Fitting margins to those doubles its cost."""
 
 
 class Section(NamedTuple):

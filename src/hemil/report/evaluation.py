@@ -176,6 +176,10 @@ class Evaluation:
             return split
         return f"{split}: {scope.group if scope.group in self.cohorts else 'cohorts pooled'}"
 
+    @property
+    def has_refit(self) -> bool:
+        return not self.is_external and (self.results.model(*self.lead) / "refit").is_dir()
+
     @cached_property
     def calibration(self) -> Calibration:
         return load_calibration(read_json(self.results.model(*self.lead) / "model.json"))

@@ -71,6 +71,8 @@ def _outlined(results: Results, slide_id: str, record: SlideRecord) -> Image.Ima
     with Image.open(results.mask(slide_id)) as mask:
         tissue = frame.cut(mask.convert("L").point(lambda value: 255 * bool(value)), *whole)
     tissue = tissue.point(lambda value: 255 * (value > 64))
-    edge = ImageChops.subtract(tissue.filter(ImageFilter.MaxFilter(5)), tissue)
+    # A blur grows the mask as a maximum filter does, and is much quicker.
+    grown = tissue.filter(ImageFilter.BoxBlur(2)).point(lambda value: 255 * bool(value))
+    edge = ImageChops.subtract(grown, tissue)
     picture.paste(EDGE, mask=edge)
     return picture

@@ -48,15 +48,16 @@ class Layer(NamedTuple):
 
 
 def values_of(prediction: Prediction) -> dict[str, Any]:
-    p = zip(prediction.classes, prediction.probabilities, strict=True)
-    return {"predicted": prediction.predicted} | {f"p_{name}": value for name, value in p}
+    """Return the slide's row of predictions. Format 1 stored only the classes' probabilities."""
+    p = {f"p_{name}": p for name, p in zip(prediction.classes, prediction.scores, strict=False)}
+    return prediction.values or {"predicted": prediction.predicted, **p}
 
 
 def evidence_layer(prediction: Prediction, task: Task) -> Layer:
     """Return the evidence for one class, or what raises the prediction less what lowers it."""
     figures, evidence = figures_for(task), prediction.evidence
     titles, column = figures.evidence_titles, figures.shown_evidence(values_of(prediction))
-    screened = getattr(prediction, "screened", None)
+    screened = prediction.screened
     if column is None:
         net = (1 + evidence[:, 1] - evidence[:, 0]) / 2
         return Layer(net, EVIDENCE, "Evidence for", (titles[0], "", titles[1]), screened, 0.5)
@@ -68,7 +69,7 @@ def attention_layer(prediction: Prediction) -> Layer:
     """Return attention as a share of the slide's highest: raw shares shrink as slides grow."""
     values = prediction.attention / prediction.attention.max()
     ticks = ("0", "", "slide's highest")
-    return Layer(values, ATTENTION, "Attention", ticks, getattr(prediction, "screened", None))
+    return Layer(values, ATTENTION, "Attention", ticks, prediction.screened)
 
 
 def region_evidence(prediction: Prediction, task: Task) -> list[tuple[str, np.ndarray, str]]:

@@ -5,51 +5,20 @@ from typing import Any
 import yaml
 
 from hemil.cohort.words import counted
-from hemil.config import AggregatorSettings, Config, EncoderSettings
+from hemil.config import Config, EncoderSettings
 from hemil.encode.kinds.simsiam import SimSiamSettings
 from hemil.encode.spec import Spec
+from hemil.mil import describe_model
 from hemil.report.evaluation import Evaluation, size
 from hemil.store import read_json
 from hemil.wording import listed
 
-FOCAL = (
-    "mixed, where the training patients showed a focal signal, with the top score of a kernel "
-    "classifier of mined tiles, in a share set on the validation patients, training ending "
-    "early where that share prevailed"
-)
-AGGREGATORS = {
-    "gat": "a graph attention network",
-    "gnn": "a graph network with gated attention pooling",
-    "linear": "a regularised logistic regression on the tiles' mean",
-    "mean": "a classifier of the tiles' mean",
-    "max": "a classifier of each feature's maximum over the tiles",
-    "mil-score": "the score of the highest tile (MIL-Score)",
-    "mil-rnn": "a recurrent network over the highest tiles (MIL-RNN)",
-    "abmil": "gated attention pooling (ABMIL)",
-    "clam-sb": "single-branch CLAM",
-    "clam-mb": "multi-branch CLAM",
-    "dsmil": "DSMIL",
-    "transmil": "TransMIL",
-}
-GRAPHS = {
-    "grid": "linking each tile to its neighbours",
-    "self": "linking each tile to itself alone",
-    "shuffled": "linking each tile to random tiles",
-}
-FEATURES = {
-    "raw": "Features were",
-    "standardised": "Features were standardised and",
-    "filtered": "Features were scaled to damp what shifts whole slides, and",
-}
-OPTIMISERS = {"lookahead": "RAdam with Lookahead", "adam": "Adam", "sgd": "SGD with momentum"}
 STAINS = {"h": "haematoxylin", "e": "eosin"}
 
 
 def methods(evaluation: Evaluation) -> str:
     """Describe how the lead model was made and judged. Counts are those of the tables."""
     encoder = next(e for e in evaluation.config.encoders if e.name == evaluation.lead.encoder)
-    aggregator = AggregatorSettings.model_validate(_saved(evaluation)["settings"])
-    ensemble = "New slides were scored by the mean output of the folds' models."
     sentences = [
         _slides(evaluation),
         "A saved model was applied to them, and nothing was fitted or chosen on them."
@@ -57,17 +26,11 @@ def methods(evaluation: Evaluation) -> str:
         else _splits(evaluation),
         _tiles(evaluation) if encoder.reads_slides else "",
         "" if evaluation.is_external else _encoder(evaluation, encoder),
-        _aggregator(evaluation, aggregator),
-        _training(aggregator),
-        ensemble * (evaluation.study.n_folds > 1),
+        _model(evaluation),
         evaluation.figures.methods(evaluation.calibration, evaluation.coverage),
         _statistics(evaluation),
     ]
     return " ".join(filter(None, sentences))
-
-
-def _saved(evaluation: Evaluation) -> dict[str, Any]:
-    return read_json(evaluation.results.model(*evaluation.lead) / "model.json")
 
 
 def settings_text(config: Config) -> str:
@@ -171,61 +134,17 @@ def _encoder(evaluation: Evaluation, encoder: EncoderSettings) -> str:
     )
 
 
-def _links(evaluation: Evaluation, settings: AggregatorSettings) -> str:
-    if settings.identity()["graph"] != "self" and not _saved(evaluation)["linked"]:
-        return f"{GRAPHS['self']}, as the training slides had no tile positions"
-    links = GRAPHS[settings.identity()["graph"]]
-    if settings.identity()["graph"] != "self" and (
-        number := evaluation.quality.n_unplaced(evaluation.lead.encoder)
-    ):
-        links += f", except in {counted(number, 'slide')} with no tile positions"
-    return links
-
-
-def _aggregator(evaluation: Evaluation, settings: AggregatorSettings) -> str:
-    what = AGGREGATORS.get(settings.kind, f"the class {settings.kind}")
-    details = [f"{key} {value}" for key, value in settings.options.items()]
-    if settings.kind == "gnn":
-        details = [
-            f"{settings.identity()['conv']} layers, {_links(evaluation, settings)}",
-            *details,
-        ]
-    if settings.kind == "gat":
-        links = _links(evaluation, settings)
-        printed = settings.options.get("printed", settings.recipe == "paper")
-        layers = "two graph layers" if printed else "two residual graph layers"
-        focal = not printed and settings.options.get("focal", True)
-        details = [
-            f"{layers}, {links}",
-            f"{settings.identity()['reduction']} gates",
-            f"{settings.identity()['pooling']} pooling",
-            *([] if printed else ["each tile also trained on its slide's label"]),
-            *([FOCAL] if focal else []),
-            *details,
-        ]
-    detail = f" ({'; '.join(details)})" if details else ""
-    return f"{FEATURES[settings.features]} aggregated by {what}{detail}."
-
-
-def _training(settings: AggregatorSettings) -> str:
-    if settings.kind == "linear":
-        return "Its penalty was chosen by cross-validation within each fold's training patients."
-    rate = f"learning rate {settings.learning_rate:g}"
-    if settings.final_learning_rate is not None:
-        rate += f" falling to {settings.final_learning_rate:g}"
-    balance = ", drawing classes equally often" if settings.balance else ""
-    sample = f", about {settings.max_tiles} tiles of each" if settings.max_tiles else ""
-    least = f"at least {settings.min_epochs}; " if settings.min_epochs else ""
-    stop = "" if settings.patience is None else f" ({least}patience {settings.patience})"
-    warmup = f", after the first {settings.warmup_epochs}," if settings.warmup_epochs else ""
-    weights = "averaged weights" if settings.average else "weights"
-    return (
-        f"It was trained on slide labels alone by {OPTIMISERS[settings.optimizer]} ({rate}, "
-        f"weight decay {settings.weight_decay:g}, {counted(settings.bags_per_step, 'slide')} a "
-        f"step{sample}) for up to {counted(settings.epochs, 'epoch')}{stop}{balance}, keeping the "
-        f"{weights} of the epoch{warmup} with the least class-balanced validation loss. Each half "
-        "of the validation patients was scored at the epoch that the other half would have chosen."
-    )
+def _model(evaluation: Evaluation) -> str:
+    folder = evaluation.results.model(*evaluation.lead)
+    text = describe_model(folder)
+    n_unplaced = evaluation.quality.n_unplaced(evaluation.lead.encoder)
+    if n_unplaced and read_json(folder / "model.json")["linked"]:
+        text += f" {counted(n_unplaced, 'slide')} had no tile positions, and so no graph."
+    if evaluation.study.n_folds > 1:
+        text += " New slides were scored by the mean output of the folds' models."
+    if evaluation.has_refit:
+        text += " One more model was fitted on all labelled patients; no figure here is its own."
+    return text
 
 
 def _statistics(evaluation: Evaluation) -> str:

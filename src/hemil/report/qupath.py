@@ -31,8 +31,10 @@ def _rounded(value: float) -> float:
 
 
 def _tiles(boxes: Int64[np.ndarray, "tile 4"], prediction: Prediction) -> Iterator[Feature]:
-    names = ["attention", *(f"evidence_{name}" for name in prediction.classes)]
+    names = ["attention", *(f"evidence_{name}" for name in prediction.evidence_names)]
     scores = np.column_stack([prediction.attention, prediction.evidence])
+    if prediction.screened is not None:
+        names, scores = [*names, "screened"], np.column_stack([scores, prediction.screened])
     for box, values in zip(boxes, scores, strict=True):
         left, top, right, bottom = box.tolist()
         ring = [[left, top], [right, top], [right, bottom], [left, bottom], [left, top]]

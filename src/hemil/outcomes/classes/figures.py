@@ -8,7 +8,7 @@ import numpy as np
 
 from hemil.outcomes.classes import Classes, plots
 from hemil.outcomes.classes.calibration import ClassCalibration
-from hemil.outcomes.figures import NEW_SCANNER, Figures, Plot, Row, Section
+from hemil.outcomes.figures import NEW_SCANNER, SIDE_IN, Figures, Plot, Row, Section
 from hemil.wording import decimals, listed, percent
 
 if TYPE_CHECKING:
@@ -105,10 +105,10 @@ class ClassFigures(Figures):
     def rule(self, calibration: ClassCalibration) -> str:
         if calibration.threshold is not None:
             threshold = decimals(calibration.threshold)
-            return f"The call is {self.task.positive} from a probability of {threshold}."
+            return f"A case is called {self.task.positive} from a probability of {threshold}."
         if len(set(calibration.shares)) == 1:
-            return "The call is the likeliest class."
-        return "The call is the class that most exceeds its mean out-of-fold probability."
+            return "A case is called its likeliest class."
+        return "A case is called the class that most exceeds its mean out-of-fold probability."
 
     def _threshold_aim(self, calibration: ClassCalibration) -> str:
         if self.task.sensitivity:
@@ -118,7 +118,8 @@ class ClassFigures(Figures):
         return "to balance sensitivity and specificity"
 
     def methods(self, calibration: ClassCalibration, coverage: float) -> str:
-        text = f"Probabilities were calibrated on out-of-fold predictions. {self.rule(calibration)}"
+        text = "Probabilities were calibrated on out-of-fold predictions. "
+        text += self.rule(calibration).replace("A case is", "A case was")
         if self.task.positive:
             text += f" That threshold was set out of fold, {self._threshold_aim(calibration)}."
         else:
@@ -178,8 +179,9 @@ class ClassFigures(Figures):
         return [each[len(each) // 2 :] for each in called]
 
     def _confusion(self, cases: "DataFrame") -> Plot:
-        side_in = max(3.0, 1.2 + 0.3 * len(self.task.classes))
-        return Plot("confusion", partial(plots.confusion, self.task, cases), height_in=side_in)
+        side_in = max(SIDE_IN, 1.2 + 0.3 * len(self.task.classes))
+        draw = partial(plots.confusion, self.task, cases)
+        return Plot("confusion", draw, height_in=side_in, has_names=True)
 
     def plots(self, cases: "DataFrame") -> Iterator[Plot]:
         curves = {

@@ -58,8 +58,8 @@ class OrdinalFigures(ClassFigures):
         if getattr(calibration, "cuts", None) is None:
             return super().rule(calibration)
         return (
-            "The call cuts the expected grade so that each grade is called as often as it occurs "
-            "in training. It need not be the likeliest."
+            "A case is called by its expected grade, with cuts that make each grade as common as "
+            "in training; that need not be its likeliest."
         )
 
     def missed_groups(self, cases: "DataFrame") -> list[str]:

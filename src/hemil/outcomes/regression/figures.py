@@ -118,7 +118,8 @@ class ValueFigures(Figures):
         return wrong.iloc[np.argsort(-(wrong["label"] - wrong["predicted"]).abs(), kind="stable")]
 
     def plots(self, cases: "DataFrame") -> Iterator[Plot]:
-        yield Plot("measured", partial(self._against_measured, cases), is_wide=True)
+        draw = partial(self._against_measured, cases)
+        yield Plot("measured", draw, is_wide=True, height_in=3.6, has_names=True)
 
     def _against_measured(self, cases: "DataFrame", axes: "Axes") -> None:
         cases = cases.sort_values("predicted")

@@ -108,7 +108,8 @@ class RiskFigures(Figures):
     def plots(self, cases: "DataFrame") -> Iterator[Plot]:
         task = self.task
         label = f"Time ({shortened(task.unit)})" if task.unit else "Time"
-        yield Plot("kaplan-meier", partial(plots.kaplan_meier_curves, cases, label), is_wide=True)
+        draw = partial(plots.kaplan_meier_curves, cases, label)
+        yield Plot("kaplan-meier", draw, is_wide=True, height_in=3.2, has_names=True)
         for name, horizon, column in zip(
             task.horizon_names, task.horizons, task.survival_columns, strict=True
         ):

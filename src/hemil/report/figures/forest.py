@@ -30,11 +30,11 @@ def forest(
             dots += axes.plot(values, list(rows), "os^D"[number % 4], color=colour, markersize=4)
         axes.axvline(chance, **GUIDE)
         axes.set(xlabel=f"{metric}, with its 95% interval", ylim=(len(labels) - 0.5, -0.5))
-        axes.set_yticks(range(len(labels)), [shortened(label, 36) for label in labels])
+        axes.set_yticks(range(len(labels)), [shortened(label, 32) for label in labels])
         axes.tick_params(axis="y", length=0)
         axes.grid(False, axis="y")
-        names = [shortened(each, 36) for each in series]
+        names = [shortened(each, 34) for each in series]
         axes.figure.legend(dots, names, loc="outside upper right", ncols=2)
 
     height_in = 1.1 + len(labels) * (0.14 + 0.07 * len(series))
-    return Plot(name, draw, is_wide=True, height_in=height_in)
+    return Plot(name, draw, is_wide=True, height_in=height_in, has_names=True)

@@ -12,6 +12,7 @@ from hemil.report.evaluation import Evaluation
 from hemil.wording import shortened
 
 MOST_NAMED = 6
+SCORES = {"val_auc": "AUC", "val_spearman": "Spearman", "val_c_index": "c-index"}
 PRETRAINING = {
     "simsiam": ("loss", "SimSiam loss"),
     "simsiam-spread": ("spread", "Spread (0 is collapse)"),
@@ -20,15 +21,15 @@ PRETRAINING = {
 
 def _by_epoch(runs: dict[str, pd.DataFrame], column: str, title: str, axes: Axes) -> None:
     """Plot a line for each run, with a dot on the epoch that was kept."""
-    lines = [axes.plot(run["epoch"], run[column], ".-", lw=1.2, ms=2)[0] for run in runs.values()]
+    lines = [axes.plot(run["epoch"], run[column], ".-", lw=1.2, ms=3)[0] for run in runs.values()]
     for run in runs.values():
         if "chosen" in run:
             kept = run[run["chosen"] == 1]
             axes.plot(kept["epoch"], kept[column], "o", color=INK, markersize=4)
     axes.set(title=title, xlabel="Epoch")
     axes.xaxis.set_major_locator(MaxNLocator(6, integer=True, min_n_ticks=1, steps=[1, 2, 5, 10]))
-    if len(runs) <= MOST_NAMED:
-        axes.legend(lines, list(map(shortened, runs)), loc="best")
+    if column in ("train_loss", "loss") and len(runs) <= MOST_NAMED:
+        axes.legend(lines, list(map(shortened, runs)), loc="upper right")
 
 
 def learning_plots(evaluation: Evaluation) -> Iterator[Plot]:
@@ -36,11 +37,11 @@ def learning_plots(evaluation: Evaluation) -> Iterator[Plot]:
     path = results.model(*evaluation.lead) / "history.tsv"
     if path.exists() and (history := pd.read_csv(path, sep="\t"))["epoch"].nunique() > 1:
         folds = {f"Fold {fold}": run for fold, run in history.groupby("fold")}
-        score = history.columns.intersection(["val_score", "val_auc"])[0]
+        (score,) = history.columns.intersection(SCORES)
         for name, column, title in (
             ("training", "train_loss", "Training loss"),
             ("validation-loss", "val_loss", "Validation loss"),
-            ("validation-score", score, "Validation score"),
+            ("validation-score", score, f"Validation {SCORES[score]}"),
         ):
             yield Plot(name, partial(_by_epoch, folds, column, title))
     paths = {

@@ -10,9 +10,9 @@ import matplotlib.style
 from matplotlib.figure import Figure
 from matplotlib.rcsetup import cycler
 
-from hemil.outcomes.figures import COLOURS, FAINT, INK, Plot
+from hemil.outcomes.figures import COLOURS, FAINT, INK, SIDE_IN, Plot
 
-WIDE_IN = 6.1
+MARGINS = {"left": 0.22, "right": 0.96, "bottom": 0.17, "top": 0.9}
 STYLE: dict[str, Any] = {
     "font.size": 9,
     "font.sans-serif": ["DejaVu Sans", "Verdana", "Arial"],
@@ -52,7 +52,7 @@ def to_svg(figure: Figure) -> bytes:
 
 
 def draw_svg(plot: Plot) -> bytes:
-    with styled():
-        figure = Figure(figsize=(WIDE_IN if plot.is_wide else plot.height_in, plot.height_in))
-        plot.draw(figure.subplots())
+    with styled(), matplotlib.rc_context({"figure.constrained_layout.use": plot.has_names}):
+        figure = Figure(figsize=(2 * SIDE_IN if plot.is_wide else plot.height_in, plot.height_in))
+        plot.draw(figure.subplots(gridspec_kw={} if plot.has_names else MARGINS))
         return to_svg(figure)
