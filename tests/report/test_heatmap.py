@@ -10,7 +10,7 @@ from PIL import Image
 from scipy import ndimage
 
 from hemil.errors import HemilError
-from hemil.outcomes import Classes
+from hemil.outcomes import Classes, Survival
 from hemil.report.heatmap import LEGEND_PX, write_heatmap
 from hemil.slide import SlideRecord, read_outlines
 from hemil.store import Prediction
@@ -162,7 +162,7 @@ def test_beyond_two_classes_the_predicted_class_is_drawn(tmp_path):
         prediction_of([[0, 0], [STEP, 0]], [0, 0]),
         classes=["a", "b", "c"],
         predicted="c",
-        probabilities=np.array([0.1, 0.1, 0.8]),
+        scores=np.array([0.1, 0.1, 0.8]),
         evidence=np.array([[1, 1, 0], [0, 0, 1.0]]),
     )
 
@@ -191,3 +191,33 @@ def test_heatmaps_need_no_heavy_library():
     assert not {b"torch", b"matplotlib", b"scipy", b"jinja2", b"cv2", b"pandas"} & set(
         loaded.split()
     )
+
+
+def test_what_raises_the_risk_is_red_and_what_lowers_it_is_blue(tmp_path):
+    prediction = replace(
+        prediction_of([[0, 0], [STEP, 0], [2 * STEP, 0]], [0, 0, 0]),
+        classes=[],
+        evidence=np.array([[0.9, 0], [0, 0], [0, 0.8]]),
+        values={"risk": 0.7, "risk_group": "high", "survival_365": 0.6},
+        signed=True,
+    )
+
+    pixels, _, geojson = draw(tmp_path, prediction, task=Survival(name="os", horizons=[365]))
+
+    lowers, neither, raises = pixels[15, [15, 50, 85]]
+    assert lowers[2] - lowers[0] > 60 < raises[0] - raises[2]
+    assert neither.min() > 200
+    tile, _, _, *regions = (feature["properties"] for feature in geojson["features"])
+    assert tile["measurements"]["evidence_lowers"] == 0.9
+    peaks = {r["classification"]["name"]: r["measurements"]["peak_evidence"] for r in regions}
+    assert peaks == {"higher risk (model)": 0.8, "lower risk (model)": 0.9}
+
+
+def test_tiles_that_were_only_screened_are_striped(tmp_path):
+    prediction = prediction_of([[0, 0], [STEP, 0]], [1, 1])
+
+    pixels, _, geojson = draw(tmp_path, replace(prediction, screened=np.array([False, True])))
+
+    assert is_red(pixels[2:30, 2:30]).all()
+    assert 0.5 < is_red(pixels[2:30, 38:64]).mean() < 0.8
+    assert [f["properties"]["measurements"]["screened"] for f in geojson["features"][:2]] == [0, 1]
