@@ -9,10 +9,10 @@ import pytest
 import tifffile
 from encoder_factory import cosines, drawn_tiles, fetch, write_strip
 from safetensors.numpy import load_file, save_file
-from slide_samples import tissue
+from slide_samples import reduced, tissue, write_svs
 
 from hemil.encode import load_encoder, load_network
-from hemil.encode.batches import Batch, read_batches
+from hemil.encode.batches import Batch, SlideTiles, read_batches
 from hemil.encode.runners.openvino import OpenVinoRunner
 from hemil.encode.spec import read_spec
 from hemil.errors import HemilError, UnusableSlide
@@ -180,6 +180,25 @@ def test_no_tiles_give_no_rows(encoder):
 def _edit_spec(folder, **changes):
     path = folder / "encoder.json"
     path.write_text(json.dumps(json.loads(path.read_text()) | changes))
+
+
+def test_an_earlier_encoder_goes_on_decoding_every_wavelet_level(folder, tmp_path):
+    path = shutil.copytree(folder, tmp_path / "old") / "encoder.json"
+    stored = json.loads(path.read_bytes())
+    del stored["wavelets"]
+    path.write_text(json.dumps(stored))
+    lossy = {"compression": 33005, "compressionargs": {"level": 45}, "tile": (64, 64)}
+    slide = write_svs(tmp_path / "a.svs", tissue(64, 64), **lossy)
+    item = SlideTiles(slide, None, TileGrid(np.array([[0, 0]]), 64, 32))
+
+    old, new = (
+        next(read_batches([item], read_spec(each), lambda side: 1, 1))[0].tiles[0]
+        for each in (path.parent, folder)
+    )
+
+    averaged = reduced(tifffile.imread(slide), 2)
+    assert np.array_equal(old, averaged)
+    assert 0 < np.abs(new.astype(int) - averaged).mean() < 2
 
 
 def test_an_encoder_of_format_1_gives_the_same_features(folder, tmp_path):
