@@ -15,10 +15,11 @@ _SIZ, _COD, _COC, _POC, _SOT, _SOD = 0x51, 0x52, 0x53, 0x5F, 0x90, 0x93
 _LRCP, _RLCP, _RPCL = 0, 1, 2
 _LOSSY_9_7 = 0
 
-# The coarser levels' picture is centred on the even pixels, and is sharper than an average. These
-# taps are the 9/7 synthesis low-pass filter followed by the mean of two pixels, which undoes both.
-_HALVING = np.array([0, -0.0744077, 0.8531794, 0.2668641, -0.0456359, 0], np.float32)
-# The same synthesis filter, for a subsampled plane whose values the decoder has each repeated.
+# The coarser levels' picture is centred on the even pixels. These taps move it a quarter of its
+# pixel, to where an average lies. They are fitted on scans at 20x and 40x to give it the average's
+# contrast in fine detail too, since models notice blur.
+_HALVING = np.array([0.0206, -0.114, 0.8701, 0.2771, -0.0616, 0.0078], np.float32)
+# The 9/7 synthesis filter, for a subsampled plane whose values the decoder has each repeated.
 _DOUBLING = np.array([-0.0912718, 0.0337283, 0.5575435, 0.5575435, 0.0337283, -0.0912718], "f4")
 
 
