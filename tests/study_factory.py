@@ -10,6 +10,8 @@ import yaml
 from hemil.config import load_config
 from hemil.demo import write_cohort
 from hemil.stages.planner import make_plan
+from hemil.stages.registry import STAGES
+from hemil.stages.start_run import start_run
 from hemil.store import read_table, write_table
 
 CHECKOUT = Path(__file__).resolve().parents[1]
@@ -64,16 +66,34 @@ def snakemake(study, *arguments, fails=False):
 
 
 def due(study):
-    """Return the rules that have jobs, each with its slides, or else its jobs' names."""
+    """Return the rules that have jobs, each with its slides, or else with its products' names."""
     with chdir(study):
         plan = make_plan(load_config())
     found = {}
-    for job in plan.jobs.values():
-        is_per_slide = job.slide_ids and job.rule not in ("pretrain_encoder", "train_fold")
-        found.setdefault(job.rule, set()).update(job.slide_ids if is_per_slide else [job.name])
-    for bookkeeping in ("start_run", "list_slides"):
+    for rule, stage in STAGES.items():
+        for name in plan.due(rule):
+            found.setdefault(rule, set()).add(
+                stage.scope(name).get("slide_id") or name.partition("/")[2]
+            )
+    for bookkeeping in ("list_slides", "check_bags"):
         found.pop(bookkeeping, None)
     return found
+
+
+def do(plan, *rules):
+    """Do the jobs of some rules, or of all, in this process."""
+    for job in plan.jobs.values():
+        if job.rule in (rules or STAGES):
+            STAGES[job.rule](plan).run(job.products)
+    return plan
+
+
+def run_here(study, *rules):
+    """Do a run's work without Snakemake, which spares each job its imports."""
+    with chdir(study):
+        plan = make_plan(load_config())
+        start_run(plan, study / "logs")
+        return do(plan, *rules)
 
 
 def tables(study):

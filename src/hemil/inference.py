@@ -16,32 +16,30 @@ from hemil.cohort.words import name_key, refuse
 from hemil.config import Config, EncoderSettings
 from hemil.config.slides import MAX_MPP, MIN_MPP
 from hemil.engine.fingerprints import fingerprint
-from hemil.engine.plan import Job, Plan, new_run, product
+from hemil.engine.plan import new_run, product
 from hemil.engine.scheduling import Schedule
 from hemil.engine.stamps import Stamp
 from hemil.errors import HemilError
+from hemil.evaluate import write_predictions
 from hemil.mil import Model, load_model
+from hemil.progress import Progress
 from hemil.slide.discovery import IMAGE_SUFFIXES, slide_files, without_previews
-from hemil.stages import bags, heatmaps, models, planner, slides
 from hemil.stages.common.earlier import keep_earlier_predictions
 from hemil.stages.common.ownership import adopt, open_ledger, protect_users_files, read_provenance
-from hemil.stages.listing import list_slides
-from hemil.stages.model_planner import plan_predictions
-from hemil.stages.start import lock_study
-from hemil.stages.summaries import ensemble_rows, write_predictions
-from hemil.store import Results, remove
+from hemil.stages.common.plan import StudyPlan
+from hemil.stages.planner import fingerprint_inputs
+from hemil.stages.registry import STAGES
+from hemil.stages.start_run import lock_study
+from hemil.store import Results, read_table, remove
 from hemil.store.ledger import Ledger
 
 logger = logging.getLogger(__name__)
 SHEET_SUFFIXES = (".tsv", ".csv", ".txt", ".xlsx")
 TABLES = ["slides.tsv", "predictions.tsv"]
-WORK = {
-    "tile_slides": slides.tile_slides,
-    "embed_slides": bags.embed_slides,
-    "import_features": bags.import_features,
-    "predict_slides": models.predict_slides,
-    "draw_heatmaps": heatmaps.draw_heatmaps,
-}
+RULES = (
+    *("tile_slides", "embed_slides", "import_features", "list_slides"),
+    *("predict_slides", "draw_heatmaps"),
+)
 
 
 @dataclass(frozen=True)
@@ -97,7 +95,7 @@ def _study(model: Model, sources: list[Path], mpp: float | None) -> Study:
     return Study(rows, model.classes, model.positive, len(model.folds))
 
 
-def _plan(model: Model, folder: Path, study: Study, out: Path) -> Plan:
+def _plan(model: Model, folder: Path, study: Study, out: Path) -> StudyPlan:
     # Jobs ask of this entry only its name, and whether it reads slides.
     kind = "imagenet" if model.encoder_folder else "imported"
     encoder = EncoderSettings.model_validate({"name": model.encoder_name, "kind": kind})
@@ -110,9 +108,9 @@ def _plan(model: Model, folder: Path, study: Study, out: Path) -> Plan:
         results=out,
     )
     refuse(missing_inputs(study.slides, config))
-    plan = Plan(new_run(), config, study)
+    plan = StudyPlan(run=new_run(), root=out, config=config, study=study)
     plan.results = _BesideModel(out, folder)
-    planner.fingerprint_inputs(plan)
+    fingerprint_inputs(plan)
     parts = {
         product("model", *plan.models[0]): folder,
         product("encoder", encoder.name): model.encoder_folder or folder,
@@ -122,9 +120,8 @@ def _plan(model: Model, folder: Path, study: Study, out: Path) -> Plan:
     schedule = Schedule(plan)
     # These keys fix the bytes, so no run tells two makings apart.
     schedule.stamps.update({name: Stamp(plan.keys[name], "predict", {}) for name in parts})
-    planner.plan_tiles(schedule, 1)
-    (planner.plan_embedding if model.encoder_folder else planner.plan_import)(schedule, encoder, 1)
-    plan_predictions(schedule, *plan.models[0], 1)
+    for rule in RULES:
+        schedule.add(STAGES[rule](plan))
     protect_users_files(schedule, TABLES)
     return plan
 
@@ -151,12 +148,12 @@ def predict_to_folder(
         remove(table)
         plan.stamps.record("predictions", key, plan.run, [])
         for job in plan.jobs.values():
-            if job.rule in WORK:
-                WORK[job.rule](plan, job, threads)
-        list_slides(plan, Job("list_slides", ""), threads)
-        rows = list(ensemble_rows(plan, plan.models[0]))
-        write_predictions(plan, "predictions", rows)
-    n_flagged = sum(bool(row["flags"]) for _, row in rows)
+            stage = STAGES[job.rule]
+            progress = Progress(job.rule, len(job.products), stage.unit)
+            stage(plan, threads, progress.advance).run(job.products)
+        write_predictions(study, plan.config, plan.results, {plan.models[0][1:]: {}})
+    rows = read_table(table)
+    n_flagged = sum(bool(row["flags"]) for row in rows)
     logger.info(
         f"Predicted {len(rows)} of {len(study.slides)} slides, {n_flagged} flagged: {table}"
     )

@@ -20,7 +20,7 @@ ENTRY = {"kind": "timm", "model": "lab/model"}
 FILES = "/lab/model/resolve/main/"
 DOWNLOAD = f"""
 import pathlib, sys
-import hemil.stages.encoders
+import hemil.stages.job
 from hemil.config import EncoderSettings
 EncoderSettings.model_validate({ENTRY}).download(pathlib.Path(sys.argv[1]), None)
 assert not {{"torch", "timm", "transformers"}} & sys.modules.keys()

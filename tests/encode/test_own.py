@@ -13,7 +13,7 @@ import pytest
 import torch
 from encoder_factory import cosines, drawn_tiles, fetch
 from safetensors.torch import save_file
-from study_factory import TINY, write_config
+from study_factory import TINY, do, write_config
 
 from hemil.config import load_config
 from hemil.demo import write_cohort
@@ -22,7 +22,6 @@ from hemil.encode.consent import VARIABLE
 from hemil.engine.stamps import Stamps
 from hemil.errors import HemilError
 from hemil.stages.common.ownership import open_ledger
-from hemil.stages.encoders import build_encoder
 from hemil.stages.planner import make_plan
 from hemil.store import Results
 
@@ -149,9 +148,8 @@ def bag_keys(study):
     new_process()
     with chdir(study):
         plan = make_plan(load_config())
-        assert not plan.receipts("fetch_encoder")
-        for receipt in plan.receipts("build_encoder"):
-            build_encoder(plan, plan.jobs[receipt], 1)
+        assert not plan.due("fetch_encoder")
+        do(plan, "build_encoder")
     return {key for name, key in plan.keys.items() if name.startswith("bag/")}
 
 

@@ -35,7 +35,7 @@ def test_a_job_sees_the_slides_the_users_modules_and_this_hemil(tmp_path, monkey
     study = make_study(tmp_path / ODD)
     with chdir(study):
         plan = make_plan(load_config())
-        arguments = shlex.split(containers.study_arguments(plan))
+        arguments = shlex.split(containers.study_arguments([plan.root], plan.input_paths()))
 
     mounts = {dst[4:]: Path(src[4:]) for _, src, dst in csv.reader(arguments[1::2])}
     assert mounts.pop(containers.PACKAGE_IN_IMAGE) == Path(hemil.__file__).parent

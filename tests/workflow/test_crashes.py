@@ -62,19 +62,17 @@ def test_a_job_that_outlives_its_run_stops_when_the_next_one_starts(study):
     job = """
 import shutil, time
 from pathlib import Path
-from hemil.engine.plan import load_plan
+from hemil.engine.gpus import Claim
 from hemil.engine.runner import run_job
+from hemil.stages.common.plan import StudyPlan, StudyStage
 from hemil.store import Results
 
-class Named(dict):
-    __getattr__ = dict.get
+class Slow(StudyStage):
+    def run(self, names):
+        shutil.rmtree(self.plan.folder.parent)  # As the next run does first.
+        time.sleep(60)
 
-def work(plan, job, threads):
-    shutil.rmtree(plan.results.state / "runs")  # As the next run does first.
-    time.sleep(60)
-
-results = Results(Path("results"))
-output = Named(receipt=load_plan(results).ready)
-run_job(Named(log=["job.log"], params=Named(results=results), output=output, resources={}), work)
+plan = StudyPlan.load(Results(Path("results")))
+run_job(Slow, plan, plan.receipt("write_report", "all"), 1, Claim([], 0))
 """
     assert "taken over" in run([sys.executable, "-c", job], cwd=study, fails=True)

@@ -1,20 +1,19 @@
 import os
 import time
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import ExitStack, nullcontext
-from types import SimpleNamespace
+from contextlib import ExitStack
 
 import pytest
 import yaml
 from fake_machine import V100, fit_cards
 from study_factory import CHECKOUT, command, make_study, run
 
-from hemil.engine import gpus, runner
+from hemil.engine import gpus
 from hemil.engine.gpus import Claim, claim_for, claim_gpus, on_own_gpus
 from hemil.engine.plan import Job
-from hemil.engine.resources import run_minutes
 from hemil.errors import HemilError
 from hemil.hardware import find_cards, visible_gpus
+from hemil.stages.embed_slides import EmbedSlides
 
 TWO = ["3", "5"]
 
@@ -62,7 +61,7 @@ def test_a_run_spreads_embedding_over_exactly_the_granted_gpus(tmp_path, monkeyp
     study = make_study(tmp_path, encoders="imagenet", slides_per_job=4)
     # `--jobs` does not make this a cluster.
     run(command(study, "embeddings", "--jobs", "8"))
-    logs = "".join(log.read_text() for log in tmp_path.glob("logs/*/embed_slides/*/*.log"))
+    logs = "".join(log.read_text() for log in tmp_path.glob("logs/*/embed_slides/**/*.log"))
     assert [gpu for gpu in ("91", "92", "93") if f"GPUs ['{gpu}']" in logs] == ["91", "92"]
     assert find_cards() or "has no GPU with a driver, so it uses the CPU" in logs
 
@@ -145,20 +144,18 @@ def test_a_gpu_that_admits_one_process_is_not_shared(tmp_path, monkeypatch):
     assert claim_for("shared", {}, None) == Claim(["GPU-0"], 1, shared=False)
 
 
-def test_the_report_and_the_papers_figures_see_no_gpu(monkeypatch):
+def test_a_job_that_claims_no_gpu_sees_none(tmp_path, monkeypatch):
     monkeypatch.setattr(os, "environ", os.environ | {"CUDA_VISIBLE_DEVICES": "3,5"})
-    monkeypatch.setattr(runner, "log_to", nullcontext)
-    monkeypatch.setattr(runner, "load_plan", str)
-    script, seen = SimpleNamespace(log=[""], params=SimpleNamespace(results="")), []
-    runner.run_summary(script, lambda _: seen.append(visible_gpus()))
+    seen = []
+    on_own_gpus(claim_for(None, {}, None), tmp_path, lambda: seen.append(visible_gpus()))
     assert seen == [[]]
 
 
 def test_the_cluster_profile_keeps_going_and_retries_within_twelve_hours():
     profile = yaml.safe_load((CHECKOUT / "profiles/slurm/config.yaml").read_text())
-    job = Job("embed_slides", "all", slide_ids=["a"] * 500, input_mb=100 * 1024)
+    job = Job("embed_slides", "all", n_items=500, input_mb=100 * 1024)
 
-    asked = [run_minutes(job, attempt) for attempt in range(1, profile["retries"] + 2)]
+    asked = [EmbedSlides.runtime(job, attempt) for attempt in range(1, profile["retries"] + 2)]
 
     assert profile["keep-going"]
     assert asked == [415, 720, 720]

@@ -9,15 +9,15 @@ import h5py
 import numpy as np
 import pytest
 import tifffile
-from study_factory import due
+from study_factory import do, due
 
 import hemil
+import hemil.slide
 from hemil.cli import main
 from hemil.config import Config, load_config
 from hemil.encode.feature_files import export_features
 from hemil.engine import fingerprints
 from hemil.engine.fingerprints import fingerprint
-from hemil.stages import bags, slides
 from hemil.stages.common.mixtures import tile_side
 from hemil.stages.planner import make_plan
 from hemil.store import read_bag, read_table, write_table
@@ -69,7 +69,7 @@ def test_large_files_that_differ_between_samples_are_told_apart(tmp_path):
 
 @pytest.mark.parametrize("moment", ["before its job", "while it is read"])
 def test_a_slide_replaced_during_a_run_leaves_no_result(study, monkeypatch, moment):
-    slide, prepare = study / "cohort/demo-15.tiff", slides.prepare_slide
+    slide, prepare = study / "cohort/demo-15.tiff", hemil.slide.prepare_slide
     content = slide.read_bytes()
     (study / "results/records/demo-15.json").unlink()
 
@@ -84,9 +84,9 @@ def test_a_slide_replaced_during_a_run_leaves_no_result(study, monkeypatch, mome
         if moment == "before its job":
             slide.write_bytes((study / "cohort/demo-14.tiff").read_bytes())
         else:
-            monkeypatch.setattr(slides, "prepare_slide", prepare_during_a_copy)
+            monkeypatch.setattr(hemil.slide, "prepare_slide", prepare_during_a_copy)
         with pytest.raises(hemil.HemilError, match=r"demo-15\.tiff changed during this run"):
-            slides.tile_slides(plan, plan.jobs[plan.receipts("tile_slides")[0]], 1)
+            do(plan, "tile_slides")
     slide.write_bytes(content)
     assert due(study)["tile_slides"] == {"demo-15"}
 
@@ -115,9 +115,7 @@ def imported(folder, rows):
     """Import the rows' files, and return the plan."""
     write_table(folder / "sheet.tsv", list(rows[0]), rows)
     config = Config(samples=[folder / "sheet.tsv"], encoders=["imported"], results=folder / "out")
-    plan = make_plan(config)
-    bags.import_features(plan, plan.jobs[plan.receipts("import_features")[0]], 1)
-    return plan
+    return do(make_plan(config), "import_features")
 
 
 def test_a_file_that_an_earlier_hemil_only_sampled_is_followed_too(tmp_path):
@@ -126,9 +124,9 @@ def test_a_file_that_an_earlier_hemil_only_sampled_is_followed_too(tmp_path):
     config = imported(tmp_path, [{"features": path.name}]).config
     shutil.rmtree(tmp_path / "out/.state/contents")
     path.touch()
-    assert not make_plan(config).receipts("import_features")
+    assert not make_plan(config).due("import_features")
     rewrite(path, b"new")
-    assert make_plan(config).receipts("import_features")
+    assert make_plan(config).due("import_features")
 
 
 def trident(scanned, tiled):
@@ -185,7 +183,7 @@ def test_a_corrected_mpp_imports_that_file_again(tmp_path):
     imported(tmp_path, rows)
     rows[1]["mpp"] = 0.25
     plan = imported(tmp_path, rows)
-    assert plan.jobs[plan.receipts("import_features")[0]].slide_ids == ["b"]
+    assert plan.due("import_features") == ["bag/imported/b"]
     assert read_bag(plan.results.bag("imported", "b")).mpp == 0.25
 
 

@@ -7,13 +7,12 @@ import numpy as np
 import pytest
 import tifffile
 from outline_samples import geojson, ring
-from study_factory import due, make_study
+from study_factory import do, due, make_study
 
 from hemil.config import MaskSettings, TileSettings, load_config
 from hemil.demo import TILES, draw_slide, write_slide
 from hemil.errors import HemilError
 from hemil.slide import judge_tiles, open_slide, read_tiles, tile_slide
-from hemil.stages import bags, listing, slides
 from hemil.stages.planner import make_plan
 from hemil.store import read_bag, read_table
 
@@ -26,11 +25,7 @@ def test_slides_tsv_gives_the_shares_of_blurred_and_inked_tiles(study):
     change("demo-14", lambda pixels: cv2.GaussianBlur(pixels, (0, 0), 20))
     change("demo-15", lambda p: cv2.line(p, (0, 0), p.shape[1::-1], (30, 150, 90), len(p) // 6))
     with chdir(study):
-        plan = make_plan(load_config())
-        work = {"tile_slides": slides.tile_slides, "embed_slides": bags.embed_slides}
-        for rule, run in (work | {"list_slides": listing.list_slides}).items():
-            for receipt in plan.receipts(rule):
-                run(plan, plan.jobs[receipt], 1)
+        plan = do(make_plan(load_config()), "tile_slides", "embed_slides", "list_slides")
         rows = {row["slide_id"]: row for row in read_table(plan.results.root / "slides.tsv")}
         n_tiles = len(read_bag(plan.results.bag("simsiam", "demo-15")).features)
 

@@ -16,7 +16,7 @@ from hemil.config import load_config
 from hemil.demo import draw_slide, write_cohort, write_slide
 from hemil.stages.common.ownership import open_ledger
 from hemil.stages.planner import make_plan
-from hemil.stages.start import start_run
+from hemil.stages.start_run import start_run
 from hemil.store import Results, atomic, read_table, remove, write_text
 from hemil.store.results import SUMMARY_FILES
 

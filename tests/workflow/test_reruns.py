@@ -17,6 +17,7 @@ from study_factory import (
     edit_sheet,
     files,
     run,
+    run_here,
     snakemake,
     write_config,
 )
@@ -28,7 +29,7 @@ from hemil.store import read_table, write_table
 
 ALL = {f"demo-{n:02d}" for n in range(N_TRAIN + N_TEST)}
 TEST = {f"demo-{n:02d}" for n in range(N_TRAIN, N_TRAIN + N_TEST)}
-TABLES = {"gather_results": {"ready"}}
+TABLES = {rule: {""} for rule in ("collect_predictions", "evaluate_models", "write_report")}
 PRETRAIN = {"pretrain_encoder": {"simsiam"}}
 
 
@@ -94,11 +95,11 @@ def test_new_training_slides_keep_the_encoder_and_old_bags(study):
 
     before = files(study / "results/embeddings")
     old_splits = read_table(study / "results/splits.tsv")
-    snakemake(study)
+    run_here(study)
     assert before.items() < files(study / "results/embeddings").items()
     assert read_table(study / "results/splits.tsv")[: len(ALL)] == old_splits
     assert len(read_table(study / "results/predictions.tsv")) == len(ALL) + 2
-    assert "Nothing to be done" in snakemake(study)
+    assert due(study) == {}
 
 
 def test_a_training_set_more_than_doubled_is_pretrained_on_again(study):
@@ -175,7 +176,7 @@ def test_stain_settings_keep_the_tiles(study):
 def test_a_removed_slide_leaves_every_table_and_keeps_its_files(study):
     edit_sheet(study, lambda rows: rows.pop())
     assert due(study) == TABLES
-    snakemake(study)
+    run_here(study)
     for table in [*study.glob("results/*.tsv"), study / "results/report.html"]:
         assert "demo-15" not in table.read_text(), table
     assert (study / "results/embeddings/simsiam/demo-15.zarr").exists()

@@ -23,7 +23,7 @@ from study_factory import (
 )
 
 from hemil.demo import write_slide
-from hemil.stages.start import lock_study
+from hemil.stages.start_run import lock_study
 from hemil.store import Bag, Results, read_table, write_bag, write_table
 
 

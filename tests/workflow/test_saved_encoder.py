@@ -6,13 +6,12 @@ from contextlib import chdir
 
 import pytest
 from encoder_factory import drawn_tiles
-from study_factory import TINY, write_config
+from study_factory import TINY, do, write_config
 
 from hemil.cli import main
 from hemil.config import load_config
 from hemil.demo import write_slide
 from hemil.errors import HemilError
-from hemil.stages.encoders import build_encoder
 from hemil.stages.planner import make_plan
 from hemil.store import read_table, write_table
 
@@ -80,8 +79,8 @@ def test_check_names_the_leak_too(tmp_path, study, trained_on, capsys):
 def test_a_copy_is_whole_and_passes_its_record_on(tmp_path, encoder, trained_on):
     plan = plan_with(tmp_path / "b", encoder)
     with chdir(tmp_path / "b"):
-        (receipt,) = plan.receipts("build_encoder", "fetch_encoder", "pretrain_encoder")
-        build_encoder(plan, plan.jobs[receipt], 1)
+        assert not plan.due("fetch_encoder", "pretrain_encoder")
+        do(plan, "build_encoder")
     copy, weights = tmp_path / "b/results/encoders/earlier", "model.safetensors"
 
     assert (copy / weights).read_bytes() == (encoder / weights).read_bytes()

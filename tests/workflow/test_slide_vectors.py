@@ -4,14 +4,13 @@ import h5py
 import numpy as np
 import pytest
 from sklearn.metrics import roc_auc_score
+from study_factory import do
 
 from hemil.config import Config
 from hemil.errors import HemilError
-from hemil.evaluate import evaluate_study
-from hemil.stages import bags, listing, models, summaries
 from hemil.stages.common.mixtures import feature_source
 from hemil.stages.planner import make_plan
-from hemil.stages.start import start_run
+from hemil.stages.start_run import start_run
 from hemil.store import read_table, write_table
 
 
@@ -40,25 +39,14 @@ def started(folder, writers):
     own = {"encoders": ["imported"], "aggregators": ["linear"], "results": folder / "results"}
     evaluation = {"folds": 2, "bootstrap": 100}
     plan = make_plan(Config(samples=[folder / "sheet.tsv"], evaluation=evaluation, **own))
-    (plan.results.state / "runs").mkdir(parents=True, exist_ok=True)
     start_run(plan, folder / "logs")
     return plan
-
-
-def do(plan, *works):
-    for work in works:
-        for receipt in plan.receipts(work.__name__):
-            work(plan, plan.jobs[receipt], 1)
 
 
 def test_they_train_with_linear_and_the_report_says_what_they_are(tmp_path):
     plan = started(tmp_path, [trident, trident, stamp, stamp] * 12)
 
-    do(plan, bags.import_features, listing.list_slides, models.train_fold, models.save_model)
-    do(plan, models.predict_slides, summaries.gather_results)
-    summaries.collect_predictions(plan)
-    evaluate_study(plan.study, plan.config, plan.results)
-    summaries.write_report(plan, tmp_path / "figures")
+    do(plan)
 
     test = [
         row for row in read_table(tmp_path / "results/predictions.tsv") if row["split"] == "test"
@@ -72,7 +60,7 @@ def test_they_train_with_linear_and_the_report_says_what_they_are(tmp_path):
 
 def test_they_are_not_mixed_with_tiles_of_the_same_width(tmp_path):
     plan = started(tmp_path, [trident, clam_tiles])
-    do(plan, bags.import_features)
+    do(plan, "import_features")
 
     with pytest.raises(HemilError, match=r"one vector for slide 's0', but a row .* 's1'"):
         feature_source(plan, "imported", plan.slides)

@@ -1,116 +1,146 @@
 rule fetch_encoder:
     """Download an encoder's files, loading no model. No other rule uses the network."""
     input:
-        needs("fetch_encoder"),
+        HEMIL.reads(),
     output:
-        receipt=receipt("fetch_encoder"),
+        HEMIL.writes("fetch_encoder"),
     log:
-        log_file("fetch_encoder"),
+        HEMIL.log,
     localrule: True
     conda:
         "../../envs/hemil.yaml"
     threads: 1
     resources:
-        mem_mb=memory("fetch_encoder"),
-        runtime=minutes("fetch_encoder"),
+        mem_mb=HEMIL.memory,
+        runtime=HEMIL.minutes,
     params:
-        results=PLAN.results,
+        results=HEMIL.results,
+        products=HEMIL.describe,
     message:
-        "fetch_encoder {wildcards.name}"
+        HEMIL.message
     script:
-        "../scripts/fetch_encoder.py"
+        "../scripts/job.py"
 
 
 rule build_encoder:
     """Load and check a downloaded, local or user's own model, and write its encoder folder."""
     input:
-        needs("build_encoder"),
+        HEMIL.reads(),
     output:
-        receipt=receipt("build_encoder"),
+        HEMIL.writes("build_encoder", encoder="encoders/{encoder}/"),
     log:
-        log_file("build_encoder"),
+        HEMIL.log,
     conda:
         "../../envs/hemil.yaml"
     threads: 1
     resources:
-        mem_mb=memory("build_encoder"),
-        runtime=minutes("build_encoder"),
+        mem_mb=HEMIL.memory,
+        runtime=HEMIL.minutes,
     params:
-        results=PLAN.results,
+        results=HEMIL.results,
+        products=HEMIL.describe,
     message:
-        "build_encoder {wildcards.name}"
+        HEMIL.message
     script:
-        "../scripts/build_encoder.py"
+        "../scripts/job.py"
 
 
 rule pretrain_encoder:
     """Train SimSiam on the training slides' tiles, across all granted GPUs."""
     input:
-        needs("pretrain_encoder"),
+        HEMIL.reads(slides="{path}", tiles="tiles/{slide_id}.tsv", stains="stains/{slide_id}.json"),
     output:
-        receipt=receipt("pretrain_encoder"),
+        HEMIL.writes("pretrain_encoder", encoder="encoders/{encoder}/"),
     log:
-        log_file("pretrain_encoder"),
+        HEMIL.log,
     conda:
         "../../envs/hemil.yaml"
-    threads: threads_here(1, on_cluster=8)
+    threads: HEMIL.threads(HEMIL.cores, on_cluster=8)
     resources:
-        mem_mb=memory("pretrain_encoder"),
-        runtime=minutes("pretrain_encoder"),
-        gpu=gpu_count(here=len(GPUS) or granted("gpu") or 1),
+        mem_mb=HEMIL.memory,
+        runtime=HEMIL.minutes,
+        gpu=HEMIL.gpu_count(here=len(HEMIL.gpus) or HEMIL.granted("gpu") or 1),
     params:
-        gpu_use=gpu_use(),
-        results=PLAN.results,
-        slides=slides("pretrain_encoder"),
+        results=HEMIL.results,
+        products=HEMIL.describe,
+        gpu_use=HEMIL.gpu_use(),
     message:
-        "pretrain_encoder {wildcards.name}: {params.slides}"
+        HEMIL.message
     script:
-        "../scripts/pretrain_encoder.py"
+        "../scripts/job.py"
 
 
 rule embed_slides:
     """Turn each slide's tiles into a Zarr bag. On one machine, two jobs share a GPU."""
     input:
-        needs("embed_slides"),
+        HEMIL.reads(slide="{path}", tiles="tiles/{slide_id}.tsv", encoder="encoders/{encoder}/"),
     output:
-        receipt=receipt("embed_slides"),
+        HEMIL.writes("embed_slides", bag="embeddings/{encoder}/{slide_id}.zarr/"),
     log:
-        log_file("embed_slides"),
+        HEMIL.log,
     conda:
         "../../envs/hemil.yaml"
-    threads: threads_here(EMBED_WORKERS, on_cluster=8)
+    threads: HEMIL.threads(HEMIL.cores // embedding_jobs(HEMIL.cores, len(HEMIL.gpus)), on_cluster=8)
     resources:
-        mem_mb=memory("embed_slides"),
-        runtime=minutes("embed_slides"),
-        gpu=gpu_count(here=0 if GPUS else 1),
+        mem_mb=HEMIL.memory,
+        runtime=HEMIL.minutes,
+        gpu=HEMIL.gpu_count(here=0 if HEMIL.gpus else 1),
     params:
-        gpu_use=gpu_use(here="shared"),
-        results=PLAN.results,
-        slides=slides("embed_slides"),
+        results=HEMIL.results,
+        products=HEMIL.describe,
+        gpu_use=HEMIL.gpu_use(here="shared"),
     message:
-        "embed_slides {wildcards.name}: {params.slides}"
+        HEMIL.message
     script:
-        "../scripts/embed_slides.py"
+        "../scripts/job.py"
 
 
 rule import_features:
     """Turn feature files made elsewhere into Zarr bags."""
     input:
-        needs("import_features"),
+        HEMIL.reads(features="{features}"),
     output:
-        receipt=receipt("import_features"),
+        HEMIL.writes("import_features", bag="embeddings/{encoder}/{slide_id}.zarr/"),
     log:
-        log_file("import_features"),
+        HEMIL.log,
     conda:
         "../../envs/hemil.yaml"
     threads: 1
     resources:
-        mem_mb=memory("import_features"),
-        runtime=minutes("import_features"),
+        mem_mb=HEMIL.memory,
+        runtime=HEMIL.minutes,
     params:
-        results=PLAN.results,
-        slides=slides("import_features"),
+        results=HEMIL.results,
+        products=HEMIL.describe,
     message:
-        "import_features {wildcards.name}: {params.slides}"
+        HEMIL.message
     script:
-        "../scripts/import_features.py"
+        "../scripts/job.py"
+
+
+rule fill_cache:
+    """Copy what other studies can use into the folder that `cache` names."""
+    input:
+        HEMIL.reads(
+            tiles="tiles/{slide_id}.tsv",
+            stains="stains/{slide_id}.json",
+            encoder="encoders/{encoder}/",
+            bags="embeddings/{encoder}/{slide_id}.zarr/",
+        ),
+    output:
+        HEMIL.writes("fill_cache"),
+    log:
+        HEMIL.log,
+    conda:
+        "../../envs/hemil.yaml"
+    threads: 1
+    resources:
+        mem_mb=HEMIL.memory,
+        runtime=HEMIL.minutes,
+    params:
+        results=HEMIL.results,
+        products=HEMIL.describe,
+    message:
+        HEMIL.message
+    script:
+        "../scripts/job.py"

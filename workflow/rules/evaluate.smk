@@ -1,70 +1,64 @@
-rule gather_results:
-    """Mark all models, tile scores and heatmaps as up to date."""
-    input:
-        needs("gather_results"),
-    output:
-        receipt=receipt("gather_results"),
-    log:
-        log_file("gather_results"),
-    localrule: True
-    conda:
-        "../../envs/hemil.yaml"
-    threads: 1
-    resources:
-        mem_mb=1000,
-        runtime=10,
-    params:
-        results=PLAN.results,
-    message:
-        "gather_results"
-    script:
-        "../scripts/gather_results.py"
-
-
-# These rules' inputs are `ancient`: a copied study has arbitrary file times, and the plan
-# decides when they are due.
 rule collect_predictions:
-    """Gather all models' predictions into tables."""
+    """Gather a target's predictions, by all of its models, into tables."""
     input:
-        ready=ancient(ready),
+        HEMIL.reads(
+            models=HEMIL.target + "models/{encoder}/{aggregator}/",
+            scores=HEMIL.target + "scores/{encoder}/{aggregator}/{slide_id}.npz",
+        ),
     output:
-        predictions=f"{RESULTS}/predictions.tsv",
-        fold_predictions=f"{RESULTS}/fold_predictions.tsv",
-        site_predictions=f"{RESULTS}/site_predictions.tsv",
+        HEMIL.writes(
+            "collect_predictions",
+            predictions=HEMIL.target + "predictions.tsv",
+            patient_predictions=HEMIL.target + "patient_predictions.tsv",
+            fold_predictions=HEMIL.target + "fold_predictions.tsv",
+            site_predictions=HEMIL.target + "site_predictions.tsv",
+        ),
     log:
-        "logs/collect_predictions.log",
+        HEMIL.log,
     conda:
         "../../envs/hemil.yaml"
     threads: 1
     resources:
-        mem_mb=doubling(SUMMARY_MB),
-        runtime=doubling(SUMMARY_MINUTES, LONGEST_MINUTES),
+        mem_mb=HEMIL.memory,
+        runtime=HEMIL.minutes,
     params:
-        results=PLAN.results,
+        results=HEMIL.results,
+        products=HEMIL.describe,
+    message:
+        HEMIL.message
     script:
-        "../scripts/collect_predictions.py"
+        "../scripts/job.py"
 
 
 rule evaluate_models:
     """Compute metrics with intervals, and compare the models."""
     input:
-        ready=ancient(ready),
-        predictions=ancient(f"{RESULTS}/predictions.tsv"),
-        fold_predictions=ancient(f"{RESULTS}/fold_predictions.tsv"),
-        site_predictions=ancient(f"{RESULTS}/site_predictions.tsv"),
+        HEMIL.reads(
+            predictions=HEMIL.target + "predictions.tsv",
+            scores=HEMIL.target + "scores/{encoder}/{aggregator}/{slide_id}.npz",
+            outlines="{annotation}",
+        ),
     output:
-        metrics=f"{RESULTS}/metrics.tsv",
-        site_metrics=f"{RESULTS}/site_metrics.tsv",
-        comparisons=f"{RESULTS}/comparisons.tsv",
+        HEMIL.writes(
+            "evaluate_models",
+            metrics=HEMIL.target + "metrics.tsv",
+            site_metrics=HEMIL.target + "site_metrics.tsv",
+            subgroup_metrics=HEMIL.target + "subgroup_metrics.tsv",
+            comparisons=HEMIL.target + "comparisons.tsv",
+            subgroup_comparisons=HEMIL.target + "subgroup_comparisons.tsv",
+        ),
     log:
-        "logs/evaluate_models.log",
+        HEMIL.log,
     conda:
         "../../envs/hemil.yaml"
     threads: 1
     resources:
-        mem_mb=doubling(SUMMARY_MB),
-        runtime=doubling(SUMMARY_MINUTES, LONGEST_MINUTES),
+        mem_mb=HEMIL.memory,
+        runtime=HEMIL.minutes,
     params:
-        results=PLAN.results,
+        results=HEMIL.results,
+        products=HEMIL.describe,
+    message:
+        HEMIL.message
     script:
-        "../scripts/evaluate_models.py"
+        "../scripts/job.py"

@@ -1,70 +1,82 @@
 rule draw_heatmaps:
     """Draw each slide's heatmap and export its tiles for QuPath."""
     input:
-        needs("draw_heatmaps"),
+        HEMIL.reads(
+            scores=HEMIL.target + "scores/{encoder}/{aggregator}/{slide_id}.npz",
+            overview="overviews/{slide_id}.jpg",
+        ),
     output:
-        receipt=receipt("draw_heatmaps"),
+        HEMIL.writes(
+            "draw_heatmaps",
+            heatmap=HEMIL.target + "heatmaps/{encoder}/{aggregator}/{slide_id}.jpg",
+            qupath=HEMIL.target + "heatmaps/{encoder}/{aggregator}/{slide_id}.geojson",
+        ),
     log:
-        log_file("draw_heatmaps"),
+        HEMIL.log,
     conda:
         "../../envs/hemil.yaml"
     threads: 1
     resources:
-        mem_mb=memory("draw_heatmaps"),
-        runtime=minutes("draw_heatmaps"),
+        mem_mb=HEMIL.memory,
+        runtime=HEMIL.minutes,
     params:
-        results=PLAN.results,
-        slides=slides("draw_heatmaps"),
+        results=HEMIL.results,
+        products=HEMIL.describe,
     message:
-        "draw_heatmaps {wildcards.name}: {params.slides}"
+        HEMIL.message
     script:
-        "../scripts/draw_heatmaps.py"
+        "../scripts/job.py"
 
 
 rule write_report:
-    """Write the one-file report and its figures."""
+    """Write a target's one-file report and its figures."""
     input:
-        ready=ancient(ready),
-        metrics=ancient(f"{RESULTS}/metrics.tsv"),
-        site_metrics=ancient(f"{RESULTS}/site_metrics.tsv"),
-        comparisons=ancient(f"{RESULTS}/comparisons.tsv"),
+        HEMIL.reads(
+            metrics=HEMIL.target + "metrics.tsv",
+            predictions=HEMIL.target + "predictions.tsv",
+            heatmaps=HEMIL.target + "heatmaps/{encoder}/{aggregator}/{slide_id}.jpg",
+        ),
     output:
-        html=report(f"{RESULTS}/report.html", caption="../report/report.rst", category="Report"),
-        figures=report(
-            directory(f"{RESULTS}/.state/figures"), patterns=["{name}.svg"], category="Figures"
+        HEMIL.writes(
+            "write_report",
+            report=HEMIL.target + "report.html",
+            figures=HEMIL.target + "figures/",
         ),
     log:
-        "logs/write_report.log",
+        HEMIL.log,
     conda:
         "../../envs/hemil.yaml"
     threads: 1
     resources:
-        mem_mb=doubling(SUMMARY_MB),
-        runtime=doubling(SUMMARY_MINUTES, LONGEST_MINUTES),
+        mem_mb=HEMIL.memory,
+        runtime=HEMIL.minutes,
     params:
-        results=PLAN.results,
+        results=HEMIL.results,
+        products=HEMIL.describe,
+    message:
+        HEMIL.message
     script:
-        "../scripts/write_report.py"
+        "../scripts/job.py"
 
 
 rule write_paper:
     """Write the paper's tables and figures."""
     input:
-        ready=ancient(ready),
-        metrics=ancient(f"{RESULTS}/metrics.tsv"),
-        site_metrics=ancient(f"{RESULTS}/site_metrics.tsv"),
-        comparisons=ancient(f"{RESULTS}/comparisons.tsv"),
+        HEMIL.reads(metrics=HEMIL.target + "metrics.tsv"),
     output:
-        page=f"{RESULTS}/paper/README.md",
+        HEMIL.writes("write_paper", paper=HEMIL.target + "paper/"),
     log:
-        "logs/write_paper.log",
+        HEMIL.log,
     conda:
         "../../envs/hemil.yaml"
     threads: 1
     resources:
-        mem_mb=doubling(SUMMARY_MB),
-        runtime=doubling(SUMMARY_MINUTES, LONGEST_MINUTES),
+        mem_mb=HEMIL.memory,
+        runtime=HEMIL.minutes,
     params:
-        results=PLAN.results,
+        results=HEMIL.results,
+        products=HEMIL.describe,
+    message:
+        HEMIL.message
     script:
-        "../scripts/write_paper.py"
+        "../scripts/job.py"

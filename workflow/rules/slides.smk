@@ -1,67 +1,106 @@
-rule tile_slides:
-    """Find each slide's tissue mask and tile coordinates."""
-    input:
-        needs("tile_slides"),
+rule start_run:
+    """Try the GPUs, and save the plan that all jobs read, the splits and the provenance."""
     output:
-        receipt=receipt("tile_slides"),
+        HEMIL.writes(
+            "start_run",
+            splits="splits.tsv",
+            assignments="assignments.json",
+            provenance="provenance.json",
+        ),
     log:
-        log_file("tile_slides"),
-    conda:
-        "../../envs/hemil.yaml"
-    threads: 1
-    resources:
-        mem_mb=memory("tile_slides"),
-        runtime=minutes("tile_slides"),
-    params:
-        results=PLAN.results,
-        slides=slides("tile_slides"),
-    message:
-        "tile_slides {wildcards.name}: {params.slides}"
-    script:
-        "../scripts/tile_slides.py"
-
-
-rule fit_stains:
-    """Fit each slide's stain matrix."""
-    input:
-        needs("fit_stains"),
-    output:
-        receipt=receipt("fit_stains"),
-    log:
-        log_file("fit_stains"),
-    conda:
-        STAIN_ENV
-    threads: 1
-    resources:
-        mem_mb=memory("fit_stains"),
-        runtime=minutes("fit_stains"),
-    params:
-        results=PLAN.results,
-        slides=slides("fit_stains"),
-    message:
-        "fit_stains {wildcards.name}: {params.slides}"
-    script:
-        "../scripts/fit_stains.py"
-
-
-rule list_slides:
-    """Write slides.tsv: which slides are used, and why the others are not."""
-    input:
-        needs("list_slides"),
-    output:
-        receipt=receipt("list_slides"),
-    log:
-        log_file("list_slides"),
+        HEMIL.log,
     localrule: True
     conda:
         "../../envs/hemil.yaml"
     threads: 1
     resources:
-        mem_mb=1000,
-        runtime=10,
+        mem_mb=HEMIL.memory,
+        runtime=HEMIL.minutes,
     params:
-        results=PLAN.results,
+        plan=HEMIL.narrowed,
+        gpus=HEMIL.gpus_in_use,
+        products=HEMIL.describe,
     message:
-        "list_slides {wildcards.name}"
+        HEMIL.message
     script:
-        "../scripts/list_slides.py"
+        "../scripts/job.py"
+
+
+rule tile_slides:
+    """Find each slide's tissue mask and tile coordinates."""
+    input:
+        HEMIL.reads(slide="{path}", outline="{mask}"),
+    output:
+        HEMIL.writes(
+            "tile_slides",
+            mask="masks/{slide_id}.png",
+            overview="overviews/{slide_id}.jpg",
+            tiles="tiles/{slide_id}.tsv",
+            record="records/{slide_id}.json",
+        ),
+    log:
+        HEMIL.log,
+    conda:
+        "../../envs/hemil.yaml"
+    threads: 1
+    resources:
+        mem_mb=HEMIL.memory,
+        runtime=HEMIL.minutes,
+    params:
+        results=HEMIL.results,
+        products=HEMIL.describe,
+    message:
+        HEMIL.message
+    script:
+        "../scripts/job.py"
+
+
+rule fit_stains:
+    """Fit each slide's stain matrix."""
+    input:
+        HEMIL.reads(slide="{path}", tiles="tiles/{slide_id}.tsv"),
+    output:
+        HEMIL.writes("fit_stains", stains="stains/{slide_id}.json"),
+    log:
+        HEMIL.log,
+    conda:
+        f"../../envs/{'histomicstk' if HEMIL.config.stains.method == 'macenko' else 'hemil'}.yaml"
+    threads: 1
+    resources:
+        mem_mb=HEMIL.memory,
+        runtime=HEMIL.minutes,
+    params:
+        results=HEMIL.results,
+        products=HEMIL.describe,
+    message:
+        HEMIL.message
+    script:
+        "../scripts/job.py"
+
+
+rule list_slides:
+    """List which slides are used, and why the others are not."""
+    input:
+        HEMIL.reads(
+            records="records/{slide_id}.json",
+            stains="stains/{slide_id}.json",
+            bags="embeddings/{encoder}/{slide_id}.zarr/",
+        ),
+    output:
+        HEMIL.writes("list_slides", product="listing/embeddings", slides="slides.tsv"),
+    log:
+        HEMIL.log,
+    localrule: True
+    conda:
+        "../../envs/hemil.yaml"
+    threads: 1
+    resources:
+        mem_mb=HEMIL.memory,
+        runtime=HEMIL.minutes,
+    params:
+        results=HEMIL.results,
+        products=HEMIL.describe,
+    message:
+        HEMIL.message
+    script:
+        "../scripts/job.py"

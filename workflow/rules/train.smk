@@ -1,70 +1,101 @@
-rule train_fold:
-    """Train one aggregator on one fold."""
+rule check_bags:
+    """Refuse too many exclusions, and features of mixed encoders or scales."""
     input:
-        needs("train_fold"),
+        HEMIL.reads(slides="slides.tsv", bags="embeddings/{encoder}/{slide_id}.zarr/"),
     output:
-        receipt=receipt("train_fold"),
+        HEMIL.writes("check_bags"),
     log:
-        log_file("train_fold"),
-    conda:
-        "../../envs/hemil.yaml"
-    threads: threads_here(PLAN.config.evaluation.folds, on_cluster=2)
-    resources:
-        mem_mb=memory("train_fold"),
-        runtime=minutes("train_fold"),
-        gpu=gpu_count(),
-    params:
-        gpu_use=gpu_use(),
-        results=PLAN.results,
-        slides=slides("train_fold"),
-    message:
-        "train_fold {wildcards.name}: {params.slides}"
-    script:
-        "../scripts/train_fold.py"
-
-
-rule save_model:
-    """Join the folds, calibration and encoder into a model folder."""
-    input:
-        needs("save_model"),
-    output:
-        receipt=receipt("save_model"),
-    log:
-        log_file("save_model"),
+        HEMIL.log,
+    localrule: True
     conda:
         "../../envs/hemil.yaml"
     threads: 1
     resources:
-        mem_mb=memory("save_model"),
-        runtime=minutes("save_model"),
+        mem_mb=HEMIL.memory,
+        runtime=HEMIL.minutes,
     params:
-        results=PLAN.results,
+        results=HEMIL.results,
+        products=HEMIL.describe,
     message:
-        "save_model {wildcards.name}"
+        HEMIL.message
     script:
-        "../scripts/save_model.py"
+        "../scripts/job.py"
+
+
+rule train_fold:
+    """Train aggregators on folds, for every target. A job reads each bag once."""
+    input:
+        HEMIL.reads(bags="embeddings/{encoder}/{slide_id}.zarr/"),
+    output:
+        HEMIL.writes("train_fold"),
+    log:
+        HEMIL.log,
+    conda:
+        "../../envs/hemil.yaml"
+    threads: HEMIL.threads(training_threads(HEMIL.cores, HEMIL.config), on_cluster=2)
+    resources:
+        mem_mb=HEMIL.memory,
+        runtime=HEMIL.minutes,
+        gpu=HEMIL.gpu_count(),
+    params:
+        results=HEMIL.results,
+        products=HEMIL.describe,
+        gpu_use=HEMIL.gpu_use(),
+    message:
+        HEMIL.message
+    script:
+        "../scripts/job.py"
+
+
+rule save_model:
+    """Join the folds, their calibration and the encoder into a model folder."""
+    input:
+        HEMIL.reads(encoder="encoders/{encoder}/"),
+    output:
+        HEMIL.writes("save_model", model=HEMIL.target + "models/{encoder}/{aggregator}/"),
+    log:
+        HEMIL.log,
+    conda:
+        "../../envs/hemil.yaml"
+    threads: 1
+    resources:
+        mem_mb=HEMIL.memory,
+        runtime=HEMIL.minutes,
+    params:
+        results=HEMIL.results,
+        products=HEMIL.describe,
+    message:
+        HEMIL.message
+    script:
+        "../scripts/job.py"
 
 
 rule predict_slides:
-    """Score each test or unlabelled slide, and its tiles."""
+    """Score each slide and its tiles."""
     input:
-        needs("predict_slides"),
+        HEMIL.reads(
+            model=HEMIL.target + "models/{encoder}/{aggregator}/",
+            bag="embeddings/{encoder}/{slide_id}.zarr/",
+        ),
     output:
-        receipt=receipt("predict_slides"),
+        HEMIL.writes(
+            "predict_slides",
+            scores=HEMIL.target + "scores/{encoder}/{aggregator}/{slide_id}.npz",
+        ),
     log:
-        log_file("predict_slides"),
+        HEMIL.log,
     conda:
         "../../envs/hemil.yaml"
-    threads: threads_here(PLAN.config.evaluation.folds, on_cluster=2)
+    threads: HEMIL.threads(training_threads(HEMIL.cores, HEMIL.config), on_cluster=2)
     resources:
-        mem_mb=memory("predict_slides"),
-        runtime=minutes("predict_slides"),
-        gpu=gpu_count(),
+        mem_mb=HEMIL.memory,
+        runtime=HEMIL.minutes,
+        gpu=HEMIL.gpu_count(),
     params:
-        gpu_use=gpu_use(),
-        results=PLAN.results,
-        slides=slides("predict_slides"),
+        results=HEMIL.results,
+        products=HEMIL.describe,
+        gpu_use=HEMIL.gpu_use(),
     message:
-        "predict_slides {wildcards.name}: {params.slides}"
+        HEMIL.message
     script:
-        "../scripts/predict_slides.py"
+        "../scripts/job.py"

@@ -55,7 +55,7 @@ def export_model(folder: Path, out: Path, overwrite: bool = False) -> None:
 
 def _current_bags(folder: Path) -> list[Path]:
     """Return a folder's bags. In a study, older ones may be of an earlier encoder's making."""
-    from hemil.engine.plan import load_plan, product
+    from hemil.engine.plan import last_keys, product
     from hemil.store import Results
     from hemil.store.ledger import is_partial
 
@@ -64,7 +64,7 @@ def _current_bags(folder: Path) -> list[Path]:
     results = Results(folder.parent.parent)
     if not results.plan.exists():
         return bags
-    plan = load_plan(results)
+    plan = last_keys(results)
     current = [bag for bag in bags if plan.made(product("bag", folder.name, bag.stem))]
     if n_left := len(bags) - len(current):
         print(f"Leaving out {n_left} bags that are out of date or no longer in the study.")

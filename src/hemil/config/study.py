@@ -74,6 +74,10 @@ class Config(Settings):
     """The most slides that one job tiles or embeds. It changes no result."""
     results: Path = Path("results")
     """The folder that results go to."""
+    cache: Path | None = None
+    """A folder through which studies share masks, tiles and bags."""
+    refit: bool = False
+    """Also train each model on all labelled patients, into its `refit/` folder."""
     paper: PaperSettings | None = None
 
     @field_validator("samples", "encoders", "aggregators", mode="before")

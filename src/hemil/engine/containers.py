@@ -10,7 +10,6 @@ from pathlib import Path
 
 import hemil
 from hemil import hardware
-from hemil.engine.plan import FILE_COLUMNS, Plan
 
 PACKAGE_IN_IMAGE = "/hemil/src/hemil"
 
@@ -35,22 +34,20 @@ def _mount(source: object, target: object) -> list[str]:
     return ["--mount", row.getvalue().strip()]
 
 
-def study_arguments(plan: Plan) -> str:
+def study_arguments(outputs: Iterable[Path], inputs: Iterable[Path]) -> str:
     """Show the study's files, the user's Hugging Face login and cache, and this very hemil."""
     from huggingface_hub.constants import HF_HOME, HF_HUB_CACHE
 
     # Snakemake makes the study's folder the home of a job.
     os.environ["HF_HOME"] = HF_HOME
-    written = [plan.results.root, Path(HF_HOME), Path(HF_HUB_CACHE)]
+    written = [*outputs, Path(HF_HOME), Path(HF_HUB_CACHE)]
     for folder in written:
         folder.mkdir(parents=True, exist_ok=True)
-    read = [getattr(slide, column) for slide in plan.study.slides for column in FILE_COLUMNS]
-    read += (encoder.folder for encoder in plan.config.encoders)
     # The user's own encoders and aggregators.
     modules = filter(None, os.environ.get("PYTHONPATH", "").split(os.pathsep))
-    read += filter(Path.exists, map(Path, modules))
+    read = [*inputs, *filter(Path.exists, map(Path, modules))]
     arguments = _mount(Path(hemil.__file__).parent, PACKAGE_IN_IMAGE)
-    for name in covering_folders([*written, *filter(None, read)]):
+    for name in covering_folders([*written, *read]):
         arguments += _mount(name, name)
     return shlex.join(arguments)
 

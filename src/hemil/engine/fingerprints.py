@@ -18,7 +18,7 @@ from hemil.errors import HemilError
 from hemil.progress import Progress
 from hemil.slide import slide_files
 from hemil.store import read_json, write_json, write_text
-from hemil.store.ledger import hash_content
+from hemil.store.ledger import TIMESTAMP, hash_content
 
 WHOLE_FILE_BYTES = 32 << 20
 N_BLOCKS, BLOCK_BYTES = 64, 32 << 10
@@ -46,7 +46,9 @@ def _sample(path: Path) -> str:
 
 def files_under(path: Path) -> list[Path]:
     """Return a file itself, or all the files in a folder."""
-    return sorted(file for file in path.rglob("*") if file.is_file()) if path.is_dir() else [path]
+    if not path.is_dir():
+        return [path]
+    return sorted(file for file in path.rglob("*") if file.is_file() and file.name != TIMESTAMP)
 
 
 def _parts(path: Path) -> list[Path]:
@@ -120,6 +122,20 @@ class Fingerprints:
         self._seen.update({str(file): seen for file, seen in now.items()})
         self._is_saved &= not (touched or unread)
         return {path: digest(sorted(now[file].name for file in parts[path])) for path in parts}
+
+    def whole(self, path: Path) -> str:
+        """Fingerprint every byte, so that the result means the same in any study."""
+        self.of([path])
+        contents = []
+        for file in _parts(path):
+            seen = self._seen[str(file)]
+            if seen.status.size <= WHOLE_FILE_BYTES or "-" in seen.name:
+                contents.append(seen.name)
+            else:
+                record = self._record(seen.sample)
+                content = record.read_text() if record.exists() else hash_content(file)
+                contents.append(f"{seen.sample}-{content}")
+        return digest(sorted(contents))
 
     def differing(self, expected: Mapping[Path, str]) -> set[Path]:
         """Return the paths that have changed. Those whose samples still fit are not read whole."""

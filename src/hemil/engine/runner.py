@@ -6,18 +6,17 @@ import socket
 import sys
 import threading
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager
 from functools import partial
 from pathlib import Path
 from typing import Any
 
-from hemil.encode.consent import allow_code
-from hemil.engine.gpus import claim_for, on_own_gpus
-from hemil.engine.plan import Job, Plan, load_plan
+from hemil.engine.gpus import Claim, on_own_gpus
+from hemil.engine.monitor import counter_for
+from hemil.engine.plan import Plan
+from hemil.engine.stage import Stage
 from hemil.errors import HemilError
-from hemil.hardware import showing_only
-from hemil.stages.common.failures import attempt
 from hemil.store import write_text
 
 logger = logging.getLogger(__name__)
@@ -60,25 +59,23 @@ def _stop_when_taken_over(plan: Plan) -> None:
     threading.Thread(target=watch, daemon=True).start()
 
 
-def run_job(snakemake: Any, work: Callable[[Plan, Job, int], None]) -> None:
-    """Do the planned job that a script's `snakemake` object stands for, and write its receipt."""
-    with log_to(snakemake.log[0]):
-        plan, receipt = load_plan(snakemake.params.results), snakemake.output.receipt
-        if receipt not in plan.jobs:
-            raise HemilError(TAKEN_OVER)
-        _stop_when_taken_over(plan)
-        allow_code(plan.config.encoders)
-        logger.info(f"On {socket.gethostname()}, {snakemake.threads} threads.")
-        job, locks = plan.jobs[receipt], plan.results.state / "gpus"
-        claim = claim_for(snakemake.params.get("gpu_use"), snakemake.resources, plan.gpu_limit)
-        do_job = partial(work, plan, job, snakemake.threads)
-        attempt(plan, job, partial(on_own_gpus, claim, locks, do_job))
-        write_text(Path(receipt), "")
-        logger.info("Done.")
-
-
-def run_summary(snakemake: Any, work: Callable[[Plan], None]) -> None:
-    """Write one of the study-wide files."""
-    os.environ.update(showing_only([]))  # It has claimed no GPU, and may load an encoder.
-    with log_to(snakemake.log[0]):
-        work(load_plan(snakemake.params.results))
+def run_job(kind: type[Stage[Any]], plan: Plan, receipt: str, threads: int, claim: Claim) -> None:
+    """Do a planned job, and write its receipt."""
+    if receipt not in plan.jobs:
+        raise HemilError(TAKEN_OVER)
+    _stop_when_taken_over(plan)
+    logger.info(f"On {socket.gethostname()}, {threads} threads.")
+    job = plan.jobs[receipt]
+    stage, is_whole = kind(plan, threads, counter_for(plan, job)), False
+    if job.products:
+        with plan.attempt(f"{job.rule} {job.name}", [*map(stage.scope, job.products)]) as is_wanted:
+            if is_wanted:
+                on_own_gpus(claim, plan.results.state / "gpus", partial(stage.run, job.products))
+                is_whole = not plan.has_failures()
+    if not is_whole:
+        # No rule that follows may take what an earlier run left for this run's result.
+        for name in job.products:
+            if not plan.made(name):
+                stage.discard(name)
+    write_text(Path(receipt), "")
+    logger.info("Done.")

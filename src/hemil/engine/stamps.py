@@ -8,6 +8,7 @@ import json
 import os
 from collections.abc import Iterable
 from dataclasses import dataclass, field
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
@@ -18,6 +19,8 @@ from hemil.store.ledger import Ledger, entries
 
 def _own_entries(path: Path) -> list[Path]:
     """A note that the user keeps in a product's folder is no part of it."""
+    if not path.exists():
+        return []
     ledger = Ledger.over(path)
     return ledger.own_files(path) if ledger else entries(path)
 
@@ -43,8 +46,12 @@ class Stamps:
 
     results: Results
 
+    @cached_property
+    def folder(self) -> Path:
+        return self.results.state / "stamps"
+
     def _path(self, product: str) -> Path:
-        return self.results.state / "stamps" / f"{product}.json"
+        return self.folder / f"{product}.json"
 
     def read(self, product: str) -> Stamp | None:
         try:
@@ -53,7 +60,7 @@ class Stamps:
             return None
 
     def all(self) -> dict[str, Stamp]:
-        folder = self._path("any").parent
+        folder = self.folder
         names = (str(path.relative_to(folder).with_suffix("")) for path in folder.rglob("*.json"))
         return {name: stamp for name in names if (stamp := self.read(name))}
 

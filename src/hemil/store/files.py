@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import Any
 
 from hemil.errors import HemilError
-from hemil.store.ledger import Ledger, Mark, entries, is_partial, partial_name
+from hemil.store.ledger import TIMESTAMP, Ledger, Mark, entries, is_partial, partial_name
 
 Row = dict[str, str]
 
@@ -37,6 +37,7 @@ def remove(path: Path) -> None:
         _delete(file)
         ledger.forget(file)
     for folder, _, _ in os.walk(path, topdown=False):
+        Path(folder, TIMESTAMP).unlink(missing_ok=True)
         with suppress(OSError):  # It is not empty.
             Path(folder).rmdir()
 

@@ -40,6 +40,8 @@ INSTEAD = {
     "splits.tsv": "To choose a patient's split, fill in the sheet's `split` column.",
     "slides.tsv": "To leave a slide out or give its scale, edit the sheet.",
 }
+TIMESTAMP = ".snakemake_timestamp"
+"""Snakemake puts this in a folder that a rule takes as input. It is nobody's result."""
 _PARTIAL = re.compile(r"\.partial-[0-9a-f]{32}")
 
 
@@ -64,7 +66,7 @@ def entries(path: Path) -> list[Path]:
     """Return a file itself, or all that is in a folder. A bag counts as one file."""
     if path.suffix == ".zarr" or not path.is_dir():
         return [path] if os.path.lexists(path) else []
-    children = sorted(child for child in path.iterdir() if not is_partial(child))
+    children = sorted(c for c in path.iterdir() if c.name != TIMESTAMP and not is_partial(c))
     return [e for child in children for e in ([child] if child.is_symlink() else entries(child))]
 
 

@@ -6,11 +6,9 @@ from functools import cached_property
 from pathlib import Path
 from typing import Self
 
-SUMMARY_FILES = (
-    *("predictions.tsv", "fold_predictions.tsv", "site_predictions.tsv"),
-    *("metrics.tsv", "site_metrics.tsv", "comparisons.tsv"),
-    "report.html",
-)
+PREDICTION_FILES = ("predictions.tsv", "fold_predictions.tsv", "site_predictions.tsv")
+METRIC_FILES = ("metrics.tsv", "site_metrics.tsv", "comparisons.tsv")
+SUMMARY_FILES = (*PREDICTION_FILES, *METRIC_FILES, "report.html")
 SUMMARIES = (*SUMMARY_FILES, "figures", "paper")
 """What is made last, from all models."""
 RECORDS = ("slides.tsv", "splits.tsv", "provenance.json")
@@ -89,11 +87,6 @@ class Results:
 
     def model(self, encoder: str, aggregator: str) -> Path:
         return self.root / "models" / encoder / aggregator
-
-    def out_of_fold(self, encoder: str, aggregator: str, scheme: str) -> Path:
-        """A model's predictions of the training slides, by `fold` or `site_fold`."""
-        work = self.state / "work" / self.root.relative_to(self.study_root)
-        return work / "model" / encoder / aggregator / f"{scheme}.json"
 
     def scores(self, encoder: str, aggregator: str, slide_id: str) -> Path:
         return self.root / "scores" / encoder / aggregator / f"{slide_id}.npz"

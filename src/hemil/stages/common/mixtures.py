@@ -3,13 +3,15 @@
 from collections.abc import Iterable
 
 from hemil.cohort.words import counted, some
-from hemil.engine.plan import Plan, product
+from hemil.engine.plan import product
 from hemil.errors import HemilError
+from hemil.stages.common.plan import StudyPlan
+from hemil.stages.import_features import imported_bag
 from hemil.store.bags import bag_attributes, scales_differ
 
 
 def feature_source(
-    plan: Plan, encoder: str, slide_ids: Iterable[str], trained_on: str | None = None
+    plan: StudyPlan, encoder: str, slide_ids: Iterable[str], trained_on: str | None = None
 ) -> str | None:
     """Return the encoder that the slides' imported files name. Refuse a mixture of equal width."""
     examples = {trained_on: "the training slides"} if trained_on else {}
@@ -33,21 +35,19 @@ def feature_source(
     return next(iter(examples), None)
 
 
-def _tile_um(plan: Plan, encoder: str, slide_id: str) -> float | None:
+def _tile_um(plan: StudyPlan, encoder: str, slide_id: str) -> float | None:
     stamp = plan.need(product("bag", encoder, slide_id))
     bag = plan.results.bag(encoder, slide_id)
     if "tile_um" in stamp.facts or not bag_attributes(bag).get("step"):
         return stamp.facts.get("tile_um")
-    from hemil.stages.bags import imported_bag  # An earlier hemil did not note the scale.
-
-    return imported_bag(plan, plan.slides[slide_id]).tile_um
+    return imported_bag(plan, slide_id).tile_um  # An earlier hemil did not note the scale.
 
 
 def tile_side(
-    plan: Plan, encoder: str, slide_ids: Iterable[str], trained_on: float | None = None
+    plan: StudyPlan, encoder: str, slide_ids: Iterable[str], trained_on: float | None = None
 ) -> float | None:
     """Return the usual side of imported tiles in microns, where known. Refuse a mixture."""
-    if plan.encoder(encoder).kind != "imported":
+    if plan.encoder(encoder).reads_slides:
         return None
     sides = {i: side for i in slide_ids if (side := _tile_um(plan, encoder, i))}
     if not sides:
@@ -64,10 +64,10 @@ def tile_side(
     return usual
 
 
-def unknown_scales(plan: Plan) -> list[str]:
+def unknown_scales(plan: StudyPlan) -> list[str]:
     """Say where tiles differ in pixels, and nothing tells whether they do in microns too."""
     notes = []
-    for encoder in (entry.name for entry in plan.config.encoders if entry.kind == "imported"):
+    for encoder in (entry.name for entry in plan.config.encoders if not entry.reads_slides):
         stamps = filter(None, (plan.made(product("bag", encoder, i)) for i in plan.slides))
         unknown = [stamp.facts for stamp in stamps if not stamp.facts.get("tile_um")]
         steps = [facts["step"] for facts in unknown if facts.get("step")]

@@ -3,16 +3,18 @@
 import base64
 import os
 import re
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
 from hemil.cohort.words import refuse
-from hemil.engine.plan import FILE_COLUMNS, product
+from hemil.engine.plan import product
 from hemil.engine.scheduling import Schedule
 from hemil.engine.stamps import Stamps
 from hemil.errors import HemilError
+from hemil.stages.common.plan import StudyPlan
+from hemil.stages.registry import product_files
 from hemil.store import Results, read_json, remove, write_text
 from hemil.store.files import remove_partial_files
 from hemil.store.ledger import Ledger, Mark, entries
@@ -34,48 +36,26 @@ def read_provenance(folder: Path) -> dict[str, Any]:
     return {}
 
 
-def product_files(results: Results, name: str) -> list[Path]:
-    """Return the files and folders that make up a product, outside the workflow's own state."""
-    match name.split("/"):
-        case ["tiles", slide_id]:
-            paths = (results.record, results.mask, results.overview, results.tiles)
-            return [path(slide_id) for path in paths]
-        case ["stains", slide_id]:
-            return [results.stains(slide_id)]
-        case ["encoder", encoder]:
-            return [results.encoder(encoder)]
-        case ["bag", encoder, slide_id]:
-            return [results.bag(encoder, slide_id)]
-        case ["model", encoder, aggregator]:
-            return [results.model(encoder, aggregator)]
-        case ["scores", encoder, aggregator, slide_id]:
-            return [results.scores(encoder, aggregator, slide_id)]
-        case ["heatmap", encoder, aggregator, slide_id]:
-            return [results.heatmap(encoder, aggregator, slide_id, e) for e in (".jpg", ".geojson")]
-    return []
-
-
-def protect_users_files(schedule: Schedule, tables: list[str]) -> None:
+def protect_users_files(schedule: Schedule, tables: Iterable[str]) -> None:
     """Refuse a plan that would replace a user's file, or pass over a mask that they have edited."""
     plan, ledger = schedule.plan, Ledger(schedule.plan.results.root)
+    assert isinstance(plan, StudyPlan)
+    if not ledger.root.exists():
+        return
     try:
         adopt(plan.results)
     except OSError:
         return  # A dry run of someone else's study. A real run fails when it starts.
     files = [ledger.root / name for name in tables]
-    if "report.html" in tables:
-        drawn = [*entries(ledger.root / "figures"), *entries(ledger.root / "paper")]
-        files += filter(ledger.has_written, drawn)
     for name in schedule.makers:
-        stage = name.partition("/")[0]
         for path in product_files(plan.results, name):
-            if stage not in ("encoder", "model"):
+            if path.suffix == ".zarr" or not path.is_dir():
                 files.append(path)
             else:
-                # Notes of the user's may stay in these folders.
-                files += [path / f"{stage}.json", *filter(ledger.has_written, entries(path))]
-    named = (getattr(slide, column) for slide in plan.study.slides for column in FILE_COLUMNS)
-    inputs = {os.path.normpath(path) for path in named if path}
+                # Notes of the user's may stay in a folder.
+                described = path / f"{name.partition('/')[0]}.json"
+                files += [described, *filter(ledger.has_written, entries(path))]
+    inputs = set(map(os.path.normpath, plan.input_paths()))
     refuse(
         [
             f"{file} is named in a sheet, and would be replaced by a result. Copy it elsewhere."

@@ -9,8 +9,9 @@ from hemil.cohort import SlideRow
 from hemil.cohort.words import name_key
 from hemil.config import EncoderSettings
 from hemil.encode.spec import SPEC_FILE
-from hemil.engine.plan import Plan, product
+from hemil.engine.plan import product
 from hemil.errors import HemilError
+from hemil.stages.common.plan import StudyPlan
 from hemil.store import Results, read_json, write_json
 
 RECORDS = ("patients", "slide_ids", "contents")
@@ -18,14 +19,14 @@ N_EXAMPLES = 5
 Seen = dict[str, list[str]]
 
 
-def _contents(plan: Plan, slides: Sequence[SlideRow]) -> dict[str, set[str]]:
+def _contents(plan: StudyPlan, slides: Sequence[SlideRow]) -> dict[str, set[str]]:
     """Hash each slide's file and its pixels. Neither depends on a name."""
     paths = {slide.path for slide in slides if slide.path}
     prints = plan.inputs.of(paths, sampled=paths)
     return {s.slide_id: {prints[s.path], *s.contents} if s.path else set() for s in slides}
 
 
-def seen_in(plan: Plan, slides: Sequence[SlideRow]) -> Seen:
+def seen_in(plan: StudyPlan, slides: Sequence[SlideRow]) -> Seen:
     return {
         "patients": sorted({slide.patient_id for slide in slides}),
         "contents": sorted(set().union(*_contents(plan, slides).values())),
@@ -54,7 +55,7 @@ def _stamped(folder: Path) -> dict[str, Any]:
     return read_json(stamp)["facts"] if stamp.is_file() else {}
 
 
-def refuse_leak(plan: Plan, encoder: EncoderSettings, folder: Path) -> None:
+def refuse_leak(plan: StudyPlan, encoder: EncoderSettings, folder: Path) -> None:
     """Refuse a saved encoder that saw a test patient, or of which nothing can be told."""
     seen, test = read_seen(folder), [s for s in plan.study.slides if s.split == "test"]
     if seen is None or not test:

@@ -1,26 +1,30 @@
 """`slides.tsv`: which slides are used, and why the others are not."""
 
 import logging
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from pathlib import Path
 
-from hemil.engine.plan import Job, Plan, product
+from hemil.engine.plan import product
+from hemil.engine.scheduling import Schedule
+from hemil.engine.stage import Cost, Product
 from hemil.engine.stamps import Stamp
 from hemil.errors import HemilError
-from hemil.store import Row, read_table, write_table
+from hemil.stages.common.plan import StudyPlan, StudyStage
+from hemil.store import Results, Row, read_table, write_table
 
 logger = logging.getLogger(__name__)
 FLAWS = ("blurred", "inked")
 COLUMNS = ("slide_id", "cohort", "status", "reason", "mpp", "tiles", *FLAWS)
 N_SHOWN = 10
+LISTED = "listing/embeddings"
 
 
-def _path(plan: Plan) -> Path:
+def _path(plan: StudyPlan) -> Path:
     return plan.results.root / "slides.tsv"
 
 
-def _rows(plan: Plan, find: Callable[[str], Stamp | None]) -> list[Row]:
-    reads_slides = any(encoder.kind != "imported" for encoder in plan.config.encoders)
+def _rows(plan: StudyPlan, find: Callable[[str], Stamp | None]) -> list[Row]:
+    reads_slides = any(encoder.reads_slides for encoder in plan.config.encoders)
     rows = []
     for slide_id, slide in plan.slides.items():
         names = [product("bag", encoder.name, slide_id) for encoder in plan.config.encoders]
@@ -45,7 +49,7 @@ def _rows(plan: Plan, find: Callable[[str], Stamp | None]) -> list[Row]:
     return rows
 
 
-def is_listed(plan: Plan, find: Callable[[str], Stamp | None]) -> bool:
+def _is_listed(plan: StudyPlan, find: Callable[[str], Stamp | None]) -> bool:
     """Whether `slides.tsv` already says what the stamps say."""
     try:
         return read_table(_path(plan)) == _rows(plan, find)
@@ -53,14 +57,31 @@ def is_listed(plan: Plan, find: Callable[[str], Stamp | None]) -> bool:
         return False
 
 
-def list_slides(plan: Plan, job: Job, threads: int) -> None:
-    rows = _rows(plan, plan.made)
-    write_table(_path(plan), COLUMNS, rows)
-    if n_excluded := sum(row["status"] == "excluded" for row in rows):
-        logger.warning(f"{n_excluded} of {len(rows)} slides are excluded; {_path(plan)} says why.")
+class ListSlides(StudyStage):
+    """It runs after tiling, or after embedding, which can find corrupt a slide that was tiled."""
+
+    rule, kind, wildcards, is_summary = "list_slides", "listing", ("step",), True
+    memory_mb = Cost(1000)
+
+    def declare(self, schedule: Schedule) -> Iterator[Product]:
+        is_done, uses = _is_listed(self.plan, schedule.stamps.get), list[str]()
+        for step, kinds in {"tiles": ("tiles/", "stains/"), "embeddings": ("bag/",)}.items():
+            uses = uses + [name for name in self.plan.keys if name.startswith(kinds)]
+            yield Product(self.name(step), uses=uses, batch=step, is_done=is_done)
+
+    def make(self, step: str) -> None:
+        rows, path = _rows(self.plan, self.plan.made), _path(self.plan)
+        write_table(path, COLUMNS, rows)
+        if n_excluded := sum(row["status"] == "excluded" for row in rows):
+            logger.warning(f"{n_excluded} of {len(rows)} slides are excluded; {path} says why.")
 
 
-def refuse_many_exclusions(plan: Plan) -> None:
+def usable_slides(results: Results) -> list[str]:
+    rows = read_table(results.study_root / "slides.tsv")
+    return [row["slide_id"] for row in rows if row["status"] == "ok"]
+
+
+def refuse_many_exclusions(plan: StudyPlan) -> None:
     """Stop before training on what is left of a study that has lost too many slides."""
     rows = _rows(plan, plan.made)
     excluded = [row for row in rows if row["status"] == "excluded"]

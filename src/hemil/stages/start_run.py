@@ -3,6 +3,7 @@
 import os
 import platform
 import re
+from collections.abc import Iterator
 from importlib import metadata
 from pathlib import Path
 
@@ -10,12 +11,15 @@ from filelock import AcquireReturnProxy, FileLock, Timeout
 
 from hemil.cohort import save_splits
 from hemil.device import cpu_name
-from hemil.engine.plan import Plan
-from hemil.engine.scheduling import VERSIONS
+from hemil.engine.scheduling import Schedule
+from hemil.engine.stage import Cost, Product
 from hemil.errors import HemilError
 from hemil.hardware import visible_gpus
 from hemil.stages.common.earlier import set_aside
 from hemil.stages.common.ownership import open_ledger
+from hemil.stages.common.plan import StudyPlan, StudyStage
+from hemil.stages.registry import STAGES
+from hemil.stages.write_report import WriteReport
 from hemil.store import Results, remove, write_json, write_text
 
 FORMAT_VERSION = 1
@@ -39,28 +43,46 @@ def _versions() -> dict[str, str]:
     return versions
 
 
-def _provenance(plan: Plan) -> dict[str, object]:
+def _provenance(plan: StudyPlan) -> dict[str, object]:
     return {
         "format_version": FORMAT_VERSION,
         "run": plan.run,
         "versions": _versions(),
-        "stage_versions": VERSIONS,
+        "stage_versions": {stage.kind: stage.version for stage in STAGES.values()},
         "config": plan.config.model_dump(mode="json"),
         "seed": plan.config.evaluation.seed,
         "hardware": {
             "platform": platform.platform(),
             "cpu": cpu_name(),
             "cores": os.cpu_count(),
-            "gpus": visible_gpus(plan.gpu_limit),
+            "gpus": visible_gpus(plan.machine.gpu_limit),
         },
         "fingerprints": plan.fingerprints,
     }
 
 
-def start_run(plan: Plan, log_folder: Path) -> None:
+class StartRun(StudyStage):
+    """Its job comes before any other. Its product makes it due by itself when the splits change."""
+
+    rule, kind = "start_run", "start"
+    memory_mb = Cost(1000)
+
+    def declare(self, schedule: Schedule) -> Iterator[Product]:
+        study = self.plan.study
+        splits = [(s.slide_id, s.patient_id, s.split, s.fold) for s in study.slides]
+        yield Product(self.name(), (splits, not study.obstacles), batch="start")
+
+    @staticmethod
+    def files(results: Results) -> list[Path]:
+        return [
+            results.root / name for name in ("splits.tsv", "assignments.json", "provenance.json")
+        ]
+
+
+def start_run(plan: StudyPlan, log_folder: Path) -> None:
     results = plan.results
-    for run in (results.state / "runs").iterdir():
-        if run.name != plan.run:
+    for run in plan.folder.parent.glob("*"):
+        if run != plan.folder:
             remove(run)
     open_ledger(results)
     set_aside(plan)
@@ -70,4 +92,16 @@ def start_run(plan: Plan, log_folder: Path) -> None:
     provenance = _provenance(plan)
     for folder in (results.root, log_folder):
         write_json(folder / "provenance.json", provenance)
+    StartRun(plan).finish(StartRun.name())
     write_text(Path(plan.start), "")
+
+
+def closing_lines(plan: StudyPlan) -> Iterator[str]:
+    """Yield what a run that has written its report ends with."""
+    page = plan.results.root / "report.html"
+    if plan.due("write_report", "compare_targets") and page.exists():
+        for target in plan.views:
+            stamp = plan.made(WriteReport.name(target))
+            if stamp and stamp.facts["headline"]:
+                yield ": ".join(filter(None, [target, stamp.facts["headline"]]))
+        yield f"The report is {page.absolute()}"

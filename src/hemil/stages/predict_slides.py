@@ -1,0 +1,77 @@
+"""What each model says of each slide and its tiles. A job reads a bag once for all models."""
+
+from collections.abc import Iterator
+from functools import cache, lru_cache
+from pathlib import Path
+
+from hemil import mil
+from hemil.cohort import SlideRow
+from hemil.engine.plan import Machine, product
+from hemil.engine.scheduling import Schedule
+from hemil.engine.stage import Cost, Facts, Product, spread
+from hemil.errors import HemilError
+from hemil.stages.common.mixtures import feature_source, tile_side
+from hemil.stages.common.plan import LIGHT_JOB_FACTOR, Model, StudyPlan, StudyStage
+from hemil.store import Results, read_bag, remove, write_prediction
+
+
+def scored(plan: StudyPlan) -> Iterator[tuple[Model, SlideRow]]:
+    """Yield, slide by slide, each model with each slide that it scores, as its target sees it."""
+    for seen in zip(*(view.slides for view in plan.views.values()), strict=True):
+        by_target = dict(zip(plan.views, seen, strict=True))
+        for model in plan.models:
+            if not (slide := by_target[model.target]).is_training:
+                yield model, slide
+
+
+class PredictSlides(StudyStage):
+    rule, kind, wildcards = "predict_slides", "scores", (*Model._fields, "slide_id")
+    unit = "predictions"
+    memory_mb = Cost(3000, per_gb=500, most=12_000)
+    minutes = Cost(10, per_item=0.1)
+
+    def declare(self, schedule: Schedule) -> Iterator[Product]:
+        for model, slide in scored(self.plan):
+            uses = [product("model", *model), product("bag", model.encoder, slide.slide_id)]
+            inputs = [self.plan.keys[name] for name in uses]
+            name = self.name(*model, slide.slide_id)
+            yield Product(name, inputs, uses, items=[slide.slide_id], batch=model.encoder)
+
+    def n_jobs(self, n_products: int, machine: Machine) -> int:
+        n_slides = self.plan.config.slides_per_job * LIGHT_JOB_FACTOR
+        n_models = len(self.plan.models) // len(self.plan.config.encoders)
+        workers = machine.cluster_jobs or machine.gpus or machine.cores
+        return spread(n_products, most=n_slides * n_models, workers=workers, fewest=n_slides)
+
+    @staticmethod
+    def files(
+        results: Results, target: str, encoder: str, aggregator: str, slide_id: str
+    ) -> list[Path]:
+        return [results.for_target(target).scores(encoder, aggregator, slide_id)]
+
+    def run(self, names: list[str]) -> None:
+        self._slide_ids = list(dict.fromkeys(self.parts(name)[-1] for name in names))
+        self._model, self._bag = cache(self._load), lru_cache(1)(read_bag)
+        super().run(names)
+
+    def _load(self, target: str, encoder: str, aggregator: str) -> "mil.Model":
+        model = mil.load_model(self.plan.results.for_target(target).model(encoder, aggregator))
+        feature_source(self.plan, encoder, self._slide_ids, model.feature_source)
+        if model.tile_um:
+            tile_side(self.plan, encoder, self._slide_ids, model.tile_um)
+        return model
+
+    def make(self, target: str, encoder: str, aggregator: str, slide_id: str) -> Facts:
+        plan, model = self.plan, self._model(target, encoder, aggregator)
+        (path,) = self.files(plan.results, target, encoder, aggregator, slide_id)
+        if without := plan.excluded([product("bag", encoder, slide_id)]):
+            remove(path)
+            return {"without": without, "excluded": "It has no bag."}
+        bag = self._bag(plan.results.bag(encoder, slide_id))
+        try:
+            write_prediction(path, model.predict(bag))
+        except HemilError as error:
+            raise HemilError(
+                f"Slide '{slide_id}' ({plan.slides[slide_id].place}): {error}"
+            ) from error
+        return {}

@@ -1,0 +1,58 @@
+"""A model folder: the folds, their calibration and the encoder."""
+
+from collections.abc import Iterator
+from pathlib import Path
+
+from hemil import mil
+from hemil.engine.plan import Machine
+from hemil.engine.scheduling import Schedule
+from hemil.engine.stage import Cost, Product, spread
+from hemil.stages.check_bags import CheckBags
+from hemil.stages.common.folds import REFIT, fold_folders, fold_names
+from hemil.stages.common.mixtures import feature_source, tile_side
+from hemil.stages.common.plan import Model, StudyStage
+from hemil.stages.train_fold import TrainFold
+from hemil.store import Results
+
+
+class SaveModel(StudyStage):
+    rule, kind, wildcards = "save_model", "model", Model._fields
+    memory_mb, minutes = Cost(3000), Cost(15, per_item=1)
+
+    def declare(self, schedule: Schedule) -> Iterator[Product]:
+        plan = self.plan
+        for model in plan.models:
+            names = fold_names(plan.views[model.target]) + [REFIT] * plan.config.refit
+            folds = [TrainFold.name(*model, fold) for fold in names]
+            inputs = ([*map(schedule.identity, folds)], plan.config.evaluation.call)
+            checked = CheckBags.name(model.encoder)
+            yield Product(self.name(*model), inputs, folds, [checked], items=[str(model)])
+
+    def n_jobs(self, n_products: int, machine: Machine) -> int:
+        return spread(n_products, most=64, workers=machine.cores, fewest=32)
+
+    @staticmethod
+    def files(results: Results, target: str, encoder: str, aggregator: str) -> list[Path]:
+        return [results.for_target(target).model(encoder, aggregator)]
+
+    def make(self, target: str, encoder: str, aggregator: str) -> None:
+        from hemil.slide import COLOUR_RULE
+
+        plan, study, model = self.plan, self.plan.views[target], Model(target, encoder, aggregator)
+        training = [slide.slide_id for slide in study.slides if slide.is_training]
+        (folder,) = self.files(plan.results, *model)
+        mil.save_model(
+            fold_folders(plan, model, "fold"),
+            folder,
+            settings=plan.aggregator(aggregator),
+            task=study.task,
+            evaluation=plan.config.evaluation,
+            encoder_name=encoder,
+            encoder=plan.results.encoder(encoder) if plan.encoder(encoder).reads_slides else None,
+            tiles=plan.config.tiles,
+            mask=plan.config.mask,
+            colour_rule=COLOUR_RULE,
+            feature_source=feature_source(plan, encoder, training),
+            tile_um=tile_side(plan, encoder, training),
+            refit=plan.workspace(TrainFold.name(*model, REFIT)) if plan.config.refit else None,
+        )

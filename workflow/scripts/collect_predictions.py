@@ -1,4 +1,0 @@
-from hemil.engine.runner import run_summary
-from hemil.stages.summaries import collect_predictions
-
-run_summary(snakemake, collect_predictions)

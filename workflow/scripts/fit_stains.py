@@ -1,4 +1,0 @@
-from hemil.engine.runner import run_job
-from hemil.stages.slides import fit_stains
-
-run_job(snakemake, fit_stains)

@@ -1,4 +1,0 @@
-from hemil.engine.runner import run_job
-from hemil.stages.summaries import gather_results
-
-run_job(snakemake, gather_results)

@@ -1,0 +1,3 @@
+from hemil.stages.job import do_job
+
+do_job(snakemake)
