@@ -1,5 +1,7 @@
 """The errors that hemil raises on purpose. Each says what is wrong, where, and what to do."""
 
+from hemil.wording import counted
+
 
 class HemilError(Exception):
     """A problem that the user can fix. It is shown without a traceback."""
@@ -10,3 +12,10 @@ class UnusableSlide(HemilError):
 
     Faults of the machine (memory, disk, a lost mount) are never reported as this.
     """
+
+
+def refuse(problems: list[str], where: str = "the sheets") -> None:
+    """Raise one error that lists all the problems, if there are any."""
+    if problems:
+        title = f"Fix {counted(len(problems), 'problem')} in {where}:"
+        raise HemilError("\n  ".join([title, *problems]))

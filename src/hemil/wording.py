@@ -13,6 +13,21 @@ def listed(words: Iterable[str], most: int = 8) -> str:
     return " and ".join(filter(None, [", ".join(items[:-1]), *items[-1:]]))
 
 
+def some(items: Iterable[str], limit: int = 5) -> str:
+    """Return the first few items, and how many more there are."""
+    names = list(items)
+    more = f" and {len(names) - limit:,} more" if len(names) > limit else ""
+    return ", ".join(names[:limit]) + more
+
+
+def quoted(items: Iterable[str], limit: int = 5) -> str:
+    return some((f"'{item}'" for item in items), limit)
+
+
+def counted(count: int, noun: str) -> str:
+    return f"{count:,} {noun}" + "s" * (count != 1)
+
+
 def decimals(value: float) -> str:
     """Write three decimals, never rounding an imperfect score up to 1."""
     return f"{min(value, 0.999) if value < 1 else value:z.3f}".replace("-", MINUS)

@@ -4,8 +4,9 @@ import re
 from dataclasses import replace
 
 from hemil.cohort.study import SlideRow
-from hemil.cohort.words import counted, looks_missing, quoted, value_key
 from hemil.errors import HemilError
+from hemil.spelling import looks_missing, value_key
+from hemil.wording import counted, quoted
 
 _NEGATIVE = {
     *("0", "-", "-1", "-ve", "no", "n", "false", "f", "neg", "negative", "absent", "normal"),

@@ -4,8 +4,9 @@ import difflib
 
 from hemil.cohort.study import Split
 from hemil.cohort.tables import Table
-from hemil.cohort.words import column_key, quoted
 from hemil.errors import HemilError
+from hemil.spelling import column_key
+from hemil.wording import quoted
 
 COLUMNS = (
     *("slide_id", "patient_id", "path", "label", "split", "cohort"),

@@ -10,7 +10,9 @@ from hemil.cohort.draws import REDRAW, Draws
 from hemil.cohort.rows import TCGA_PATIENT
 from hemil.cohort.sheets import group_rows, link_rows
 from hemil.cohort.study import SlideRow
-from hemil.cohort.words import counted, name_key, quoted, refuse, some, value_key
+from hemil.errors import refuse
+from hemil.spelling import name_key, value_key
+from hemil.wording import counted, quoted, some
 
 COPIES = "Some slides are copies of one another"
 MISLABELLED = "Copies of one slide have different labels"

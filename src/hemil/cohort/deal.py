@@ -8,7 +8,7 @@ from functools import cached_property
 
 from hemil.cohort.sheets import group_rows, link_rows
 from hemil.cohort.study import SlideRow, Source
-from hemil.cohort.words import value_key
+from hemil.spelling import value_key
 
 Strata = Counter[Hashable]
 

@@ -6,9 +6,9 @@ from pathlib import Path
 from typing import Any, TypeVar
 
 from hemil.cohort.study import SlideRow
-from hemil.cohort.words import value_key
 from hemil.config import EvaluationSettings
 from hemil.errors import HemilError
+from hemil.spelling import value_key
 from hemil.store import check_format, read_json
 
 FORMAT_VERSION = 2

@@ -24,7 +24,7 @@ def load_study(
     """Read the sheets and give each slide its split. `look` adds what the rows' files tell."""
     if not config.samples:
         raise HemilError("The config names no sheet. Add `samples: [config/samples.tsv]`.")
-    rows, notes = read_sheets_with_notes(config.samples, config.label)
+    rows, notes = read_sheets_with_notes(config.samples, str(config.label))
     rows, emptied = drop_unknown_labels(rows)
     draws = read_draws(_record_path(results), config.evaluation)
     rows, joins = join_patients(look(rows), draws)

@@ -7,8 +7,9 @@ from collections.abc import Iterable
 
 from hemil.cohort.sheets import group_rows
 from hemil.cohort.study import SlideRow
-from hemil.cohort.words import counted, looks_missing, quoted, some
 from hemil.config import Config
+from hemil.spelling import looks_missing
+from hemil.wording import counted, quoted, some
 
 # With fewer patients in a class, the 95% interval of an AUC of 0.8 is wider than about ±0.2.
 FEW_TEST_PATIENTS = 10

@@ -8,8 +8,8 @@ from pathlib import Path
 
 from hemil.cohort.columns import split_of
 from hemil.cohort.study import SlideRow
-from hemil.cohort.words import looks_missing, name_key
 from hemil.config.slides import MAX_MPP, MIN_MPP
+from hemil.spelling import looks_missing, name_key
 
 # File systems allow 255 bytes, and results add a suffix.
 MAX_ID_BYTES = 200

@@ -12,8 +12,8 @@ from hemil.cohort.limits import MAX_ROWS
 from hemil.cohort.rows import RowReader
 from hemil.cohort.study import SlideRow
 from hemil.cohort.tables import read_sheet_table
-from hemil.cohort.words import label_key, looks_missing, name_key, refuse, value_key
-from hemil.errors import HemilError
+from hemil.errors import HemilError, refuse
+from hemil.spelling import label_key, looks_missing, name_key, value_key
 
 _SPELLING_KEYS = {
     "label": label_key,

@@ -7,8 +7,9 @@ from hemil.cohort.deal import Group, deal, deal_folds, folds_are_whole, patient_
 from hemil.cohort.draws import Draws
 from hemil.cohort.sheets import describe_sides, group_rows
 from hemil.cohort.study import SlideRow, Split
-from hemil.cohort.words import counted, quoted, refuse, some
 from hemil.config import EvaluationSettings
+from hemil.errors import refuse
+from hemil.wording import counted, quoted, some
 
 REDRAWN = (
     "Some test patients were training patients before `test_draw`, `test_fraction` or `group_by` "

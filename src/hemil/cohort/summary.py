@@ -3,7 +3,7 @@
 from hemil.cohort.review import patients_per_class
 from hemil.cohort.sheets import group_rows
 from hemil.cohort.study import Study
-from hemil.cohort.words import counted
+from hemil.wording import counted
 
 MAX_CLASSES_SHOWN = 12
 _SPLIT_ORDER = ("train", "val", "test", "unlabelled")

@@ -8,8 +8,9 @@ from functools import cached_property
 from pathlib import Path
 
 from hemil.cohort.cells import Line, Page, read_pages
-from hemil.cohort.words import column_key, name_key, quoted
 from hemil.errors import HemilError
+from hemil.spelling import column_key, name_key
+from hemil.wording import quoted
 
 _TOTAL = re.compile(r"(?:grand|sub)?(?:totals?|sum|count|mean|average)")
 _UNIT = re.compile(r"[-\u2013]?|\(.*\)|\[.*\]|(?:[u\u03bc]m|microns?)(?:/\w+)?|years?|days?|%")

@@ -46,10 +46,10 @@ def check_study(config: "Config") -> bool:
     from hemil.cohort import find_obstacles
     from hemil.cohort.review import missing_inputs
     from hemil.cohort.summary import describe_study
-    from hemil.cohort.words import counted
     from hemil.stages.common.weights import source_problems
     from hemil.stages.inspection.study import open_study, outline_problems
     from hemil.store import Results
+    from hemil.wording import counted
 
     try:
         study = open_study(config, Results(config.results), keep_cache=False)

@@ -179,8 +179,8 @@ def _config_text(has_features: bool) -> str:
 
 
 def _report_unmatched(out: Path, catalogue: "Catalogue", joined: "Joined") -> None:
-    from hemil.cohort.words import counted, quoted
     from hemil.store import write_table
+    from hemil.wording import counted, quoted
 
     def named(path: Path) -> tuple[str, str]:
         place = os.fsencode(path).decode(errors="replace")  # A file's name need not be text.
@@ -205,7 +205,7 @@ def _report_unmatched(out: Path, catalogue: "Catalogue", joined: "Joined") -> No
 
 def _report_sheet(out: Path, joined: "Joined") -> None:
     from hemil.cohort import read_sheets
-    from hemil.cohort.words import counted, some
+    from hemil.wording import counted, some
 
     print(f"Wrote {out / SHEET_PATH} with {counted(len(joined.slides), 'slide')}, and its config.")
     rows = read_sheets([out / SHEET_PATH])

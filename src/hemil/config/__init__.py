@@ -5,6 +5,7 @@ from hemil.config.encoders import EncoderSettings
 from hemil.config.file import CONFIG_PATH, load_config
 from hemil.config.slides import MaskSettings, StainSettings, TileSettings
 from hemil.config.study import Config, EvaluationSettings, PaperSettings, parse_config
+from hemil.config.targets import TargetSettings
 
 __all__ = [
     "CONFIG_PATH",
@@ -15,6 +16,7 @@ __all__ = [
     "MaskSettings",
     "PaperSettings",
     "StainSettings",
+    "TargetSettings",
     "TileSettings",
     "load_config",
     "parse_config",

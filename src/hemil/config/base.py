@@ -5,10 +5,12 @@ import unicodedata
 from collections.abc import Iterable, Iterator
 from typing import Annotated, Any, get_args
 
-from pydantic import BaseModel, ConfigDict, Field, model_validator
+from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, model_validator
 
 # Names become folders and Snakemake wildcards.
 Name = Annotated[str, Field(pattern=r"^[A-Za-z0-9][A-Za-z0-9._-]*$", max_length=64)]
+# YAML reads an unquoted `yes` as true.
+ClassName = Annotated[str, BeforeValidator(lambda v: str(v) if isinstance(v, bool) else v)]
 
 
 def suggest(word: str, known: Iterable[str]) -> str:

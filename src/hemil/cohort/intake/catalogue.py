@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from pathlib import Path
 
 from hemil.cohort.rows import TCGA_PATIENT
-from hemil.cohort.words import name_key
+from hemil.spelling import name_key
 from hemil.store.ledger import Ledger
 
 FEATURE_SUFFIXES = (".h5", ".pt", ".zarr")

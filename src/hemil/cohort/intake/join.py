@@ -16,7 +16,9 @@ from hemil.cohort.intake.layouts import (
 )
 from hemil.cohort.intake.roles import Source
 from hemil.cohort.rows import TCGA_PATIENT
-from hemil.cohort.words import counted, label_key, looks_missing, quoted, refuse, some, value_key
+from hemil.errors import refuse
+from hemil.spelling import label_key, looks_missing, value_key
+from hemil.wording import counted, quoted, some
 
 
 @dataclass

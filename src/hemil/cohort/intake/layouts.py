@@ -5,7 +5,7 @@ from collections.abc import Collection
 from pathlib import Path
 
 from hemil.cohort.tables import Table
-from hemil.cohort.words import column_key, name_key
+from hemil.spelling import column_key, name_key
 
 _GDC_COLUMNS = {"id", "filename", "md5", "size"}
 _TCGA_PROJECT = re.compile(r"TCGA[-_]([A-Z]{2,4})(?![A-Za-z])")

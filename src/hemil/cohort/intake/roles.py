@@ -9,8 +9,9 @@ from hemil.cohort.intake.catalogue import Catalogue
 from hemil.cohort.intake.layouts import is_camelyon16_label, is_manifest
 from hemil.cohort.rows import TCGA_PATIENT
 from hemil.cohort.tables import Table, find_table, table_under
-from hemil.cohort.words import column_key, quoted, some, value_key
 from hemil.errors import HemilError
+from hemil.spelling import column_key, value_key
+from hemil.wording import quoted, some
 
 SLIDE_NAMES = (
     *("path", "filepath", "slidepath", "filename", "file", "slideid", "slide", "slidename"),

@@ -1,0 +1,37 @@
+"""Which spellings of a name, a class or an empty cell are the same."""
+
+import re
+import unicodedata
+
+_MISSING = re.compile(
+    r"#?n[./]?a\.?|nan|<na>|null|\\n|missing|unknown|'?-{2,3}|[.?\u2013\u2014]"
+    r"|\[?not (?:available|applicable|evaluated|reported)\]?|\[(?:unknown|discrepancy)\]",
+    re.IGNORECASE,
+)
+
+
+def name_key(text: str) -> str:
+    """Return what is left of a name when its case and spacing do not count."""
+    return " ".join(unicodedata.normalize("NFKC", text).casefold().split())
+
+
+def column_key(text: str) -> str:
+    """Like `name_key`, so that `Patient ID`, `PatientID` and `patient_id` are one column."""
+    return re.sub(r"[\s_.#*:'\"-]", "", name_key(text))
+
+
+def value_key(text: str) -> str:
+    """Like `name_key`; `1.0` is `1`, since pandas writes a column with gaps as floats."""
+    return re.sub(r"^(-?\d+)[.,]00?$", r"\1", name_key(text)).removesuffix(".")
+
+
+def label_key(text: str) -> str:
+    """Like `value_key`, so that `non-tumour` and `non_tumor` are one class."""
+    key = value_key(text).replace("_", " ").replace("tumour", "tumor")
+    # Beside a short word, a hyphen may be a sign or a range: `ER-PR+`, `I-II`.
+    return re.sub(r"(?<=[a-z]{3})[ -](?=[a-z]{3})", "", key)
+
+
+def looks_missing(text: str) -> bool:
+    """Whether some program or person writes this for "no value"."""
+    return _MISSING.fullmatch(text) is not None
