@@ -11,6 +11,7 @@ import subprocess
 import sys
 import tempfile
 import threading
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -18,7 +19,7 @@ from playwright.sync_api import sync_playwright
 
 from hemil.cohort import SlideRow, Study
 from hemil.config import Config
-from hemil.report.viewer import ViewerServer
+from hemil.report.viewer import Source, ViewerServer
 from hemil.slide import prepare_slide, read_grid
 from hemil.store import Prediction, Results, write_prediction, write_table
 
@@ -29,6 +30,7 @@ QUIET += ["--disable-gpu", "--disable-quic", "--no-first-run"]
 
 HEATMAP = """
 import sys, time
+from functools import partial
 from pathlib import Path
 from hemil.outcomes import Classes
 from hemil.report.heatmap import write_heatmap
@@ -74,14 +76,14 @@ def time_heatmap(results: Results) -> tuple[float, float]:
     return alone_s, sum(resource.getrusage(resource.RUSAGE_CHILDREN)[:2]) - before
 
 
-def time_viewer(slide: Path, config: Config, results: Results, repeats: int) -> list[float]:
+def time_viewer(slide: Path, results: Results, repeats: int) -> list[float]:
     """Return the seconds to the first picture, each time with a new server and a new tab."""
     study = Study([SlideRow("slide", "p", "c", path=slide, split="test")], CLASSES, "tumor", 4)
-    times = []
+    read, times = partial(Source, {"": study}, results), []
     with sync_playwright() as playwright:
         browser = playwright.chromium.launch(executable_path=shutil.which("chromium"), args=QUIET)
         for _ in range(repeats):
-            with ViewerServer(study, config, results) as server, browser.new_page() as page:
+            with ViewerServer(read) as server, browser.new_page() as page:
                 threading.Thread(target=server.serve_forever, daemon=True).start()
                 page.goto(server.url, wait_until="commit")
                 while not (elapsed_ms := page.evaluate(FIRST_PICTURE)):
@@ -102,9 +104,7 @@ def main() -> None:
             n_tiles = make_results(slide, config, results)
             heatmaps = [time_heatmap(results) for _ in range(args.repeats)]
             alone_s, whole_s = map(statistics.median, zip(*heatmaps, strict=True))
-            pictures = ", ".join(
-                f"{s:.2f}" for s in time_viewer(slide, config, results, args.repeats)
-            )
+            pictures = ", ".join(f"{s:.2f}" for s in time_viewer(slide, results, args.repeats))
         print(
             f"{slide.name}, {n_tiles} tiles: heatmap and GeoJSON {alone_s:.2f} CPU s "
             f"({whole_s:.2f} with start-up); first picture after {pictures} s",

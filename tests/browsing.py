@@ -6,7 +6,7 @@ from contextlib import contextmanager
 
 import pytest
 
-from hemil.report.viewer import ViewerServer
+from hemil.report.viewer import Source, ViewerServer
 
 # Without these, Chromium calls its maker's servers.
 QUIET = [
@@ -27,14 +27,19 @@ def chromium():
     api = pytest.importorskip("playwright.sync_api")
     with api.sync_playwright() as playwright:
         browser = playwright.chromium.launch(executable_path=path, args=QUIET)
-        api.expect.set_options(timeout=60_000)
+        api.expect.set_options(timeout=30_000)
         yield browser
         browser.close()
 
 
+def reader_of(made):
+    study, _, results = made
+    return lambda: Source({"": study}, results)
+
+
 @contextmanager
-def serving(made):
-    with ViewerServer(*made) as server:
+def serving(read):
+    with ViewerServer(read) as server:
         threading.Thread(target=server.serve_forever, args=(0.02,), daemon=True).start()
         try:
             yield server

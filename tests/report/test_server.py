@@ -11,7 +11,7 @@ from urllib.parse import urlsplit
 
 import numpy as np
 import pytest
-from browsing import serving
+from browsing import reader_of, serving
 from made_up_study import make_study, rows_of
 from PIL import Image
 
@@ -19,12 +19,12 @@ from hemil.commands import view
 from hemil.errors import HemilError
 from hemil.report.viewer import ViewerServer
 from hemil.slide import open_slide
-from hemil.store import Results, read_table, write_table
+from hemil.store import Results, read_table, write_table, write_text
 
 
 @pytest.fixture(scope="module")
 def server(slide_study):
-    with serving(slide_study) as running:
+    with serving(reader_of(slide_study)) as running:
         yield running
 
 
@@ -40,7 +40,7 @@ def get(url, route):
 
 
 def test_it_listens_on_loopback_and_needs_its_own_token(server, slide_study):
-    with ViewerServer(*slide_study) as other:
+    with ViewerServer(reader_of(slide_study)) as other:
         other_token = urlsplit(other.url).path
 
     assert server.socket.getsockname()[0] == "127.0.0.1"
@@ -60,8 +60,9 @@ def test_it_listens_on_loopback_and_needs_its_own_token(server, slide_study):
         "slides/0/macro",
         "slides/0/99999999/0/0",
         "slides/0/0/2/0",
-        "slides/0/scores/2",
-        "verdicts/2",
+        "slides/0/scores/0/2",
+        "targets/0/2",
+        "targets/1",
     ],
 )
 def test_nothing_else_is_served(server, route):
@@ -80,8 +81,8 @@ def test_pictures_are_the_slides_pixels(server, slide_study, route, box):
 
 
 def test_slides_can_be_viewed_before_any_run(slide_study, tmp_path):
-    with serving(slide_study._replace(results=Results(tmp_path))) as server:
-        assert json.loads(get(server.url, "study")[1])["models"] == []
+    with serving(reader_of(slide_study._replace(results=Results(tmp_path)))) as server:
+        assert json.loads(get(server.url, "targets/0")[1])["models"] == []
         assert get(server.url, "slides/0/1/0/0")[0] == 200
 
 
@@ -89,7 +90,7 @@ def test_an_unreadable_slide_says_why(slide_study):
     study = slide_study.study
     broken = replace(study.slides[0], path=slide_study.config.samples[0])
 
-    with serving(slide_study._replace(study=replace(study, slides=[broken]))) as server:
+    with serving(reader_of(slide_study._replace(study=replace(study, slides=[broken])))) as server:
         status, body = get(server.url, "slides/0")
 
     assert (status, b"format is unknown" in body) == (422, True)
@@ -97,13 +98,23 @@ def test_an_unreadable_slide_says_why(slide_study):
 
 def test_features_alone_a_busy_port_and_a_missing_folder_are_refused(server, slide_study, tmp_path):
     with pytest.raises(HemilError, match="only features"):
-        ViewerServer(*make_study(tmp_path, rows_of(20)))
+        ViewerServer(reader_of(make_study(tmp_path, rows_of(20))))
     with pytest.raises(HemilError, match="Choose another with --port"):
-        ViewerServer(*slide_study, server.server_address[1])
+        ViewerServer(reader_of(slide_study), server.server_address[1])
     with pytest.raises(HemilError, match="no folder"):
-        view.run(argparse.Namespace(study=tmp_path / "absent", port=0))
+        view.run(argparse.Namespace(folder=tmp_path / "absent", port=0))
 
 
+def test_a_folder_that_is_no_study_is_called_that(tmp_path):
+    write_text(tmp_path / "config/config.yaml", "{}")
+    (tmp_path / "results").mkdir()
+    with pytest.raises(HemilError, match=f"neither a study.*`hemil view {tmp_path}`"):
+        view.run(argparse.Namespace(folder=tmp_path / "results", port=0))
+    with pytest.raises(HemilError, match="names no `samples`"):
+        view.run(argparse.Namespace(folder=tmp_path, port=0))
+
+
+@pytest.mark.slow
 def test_the_command_prints_a_working_url_and_stops_on_ctrl_c(slide_study):
     folder = slide_study.results.root.parent
     (folder / "config").mkdir()
@@ -122,8 +133,8 @@ def test_the_command_prints_a_working_url_and_stops_on_ctrl_c(slide_study):
     with subprocess.Popen(command, stdout=subprocess.PIPE, text=True) as process:
         try:
             url = re.search(r"http://\S+", process.stdout.readline())[0]
-            study = json.loads(get(url, "study")[1])
+            study = json.loads(get(url, "targets/0")[1])
         finally:
             process.send_signal(signal.SIGINT)
 
-    assert (study["models"], process.returncode) == (["simsiam + gat"], 0)
+    assert (study["models"][0]["name"], process.returncode) == ("simsiam + gat", 0)

@@ -2,7 +2,6 @@
 
 import shutil
 from contextlib import chdir
-from pathlib import Path
 
 import numpy as np
 import pytest
@@ -11,7 +10,6 @@ from study_factory import TINY, due, edit_sheet, files, write_config
 
 from hemil import HemilError
 from hemil.cli import main
-from hemil.commands.view import study_as_run
 from hemil.config import load_config
 from hemil.demo import draw_slide, write_cohort, write_slide
 from hemil.stages.common.ownership import open_ledger
@@ -146,10 +144,6 @@ def test_another_label_keeps_the_models_and_the_viewer_shows_the_one_that_ran(st
     edit_sheet(study, add_column)
     write_config(study, TINY | {"label": "other"})
     write_slide(study / "cohort/demo-15.tiff", draw_slide(np.random.default_rng(99), True)[0])
-    with chdir(study):
-        shown = study_as_run(load_config(), Results(Path("results")))
-    assert [slide.label for slide in shown.slides] == (["normal", "tumor"] * 8)[:15]
-    assert "have changed: demo-15" in capsys.readouterr().out
     model, metrics = files(study / MODEL), (study / "results/metrics.tsv").read_bytes()
     start(study)
     (kept,) = study.glob("results/earlier/*")

@@ -1,8 +1,7 @@
-"""Browse a study's slides with their heatmaps, masks and outlines."""
+"""Browse slides with their heatmaps, masks and outlines."""
 
 import argparse
 import contextlib
-from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -10,51 +9,74 @@ from hemil.errors import HemilError
 
 if TYPE_CHECKING:
     from hemil.cohort import Study
-    from hemil.config import Config
+    from hemil.report.viewer import Source
     from hemil.store import Results
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
-        "study", nargs="?", type=Path, default=Path(), help="the study's folder (default: here)"
+        "folder",
+        nargs="?",
+        type=Path,
+        default=Path(),
+        help="a study's folder, or the --out of `hemil predict` (default: here)",
     )
     parser.add_argument(
         "--port", type=int, default=0, help="the port on 127.0.0.1 (default: any free one)"
     )
 
 
-def study_as_run(config: "Config", results: "Results") -> "Study":
-    """Open the study, but never show results beside another question's labels or another scan."""
-    from hemil.cohort.words import some
+def _replaced(study: "Study", results: "Results", prints: dict[str, dict[str, str]]) -> set[str]:
+    """Return the slides whose files do not have the fingerprints that a run noted."""
     from hemil.engine.fingerprints import Fingerprints
+
+    expected = {
+        slide.slide_id: (slide.path, made_from)
+        for slide in study.slides
+        if (made_from := prints.get(slide.slide_id, {}).get("path"))
+        if slide.path and slide.path.exists()
+    }
+    changed = Fingerprints(results.fingerprints).differing(dict(expected.values()))
+    return {slide_id for slide_id, (path, _) in expected.items() if path in changed}
+
+
+def read_study() -> "Source":
+    """Read the study in the working folder."""
+    from hemil.config import CONFIG_PATH, load_config
+    from hemil.demo import resolve
+    from hemil.report.viewer import Source
     from hemil.stages.common.ownership import read_provenance
     from hemil.stages.inspection.study import open_study
 
-    if not (provenance := read_provenance(results.root)):
-        return open_study(config, results)
-    if (label := provenance["config"]["label"]) != config.label:
-        print(f"The results are for the label '{label}', so that is the one shown.")
-    study = open_study(config.model_copy(update={"label": label}), results)
-    expected = {
-        slide.path: made_from
-        for slide in study.slides
-        if (made_from := provenance["fingerprints"].get(slide.slide_id, {}).get("path"))
-        if slide.path and slide.path.exists()
-    }
-    changed = Fingerprints(results.fingerprints).differing(expected)
-    if ids := [slide.slide_id for slide in study.slides if slide.path in changed]:
-        print(f"Not shown until the next run, because their files have changed: {some(ids)}.")
-    return replace(study, slides=[slide for slide in study.slides if slide.path not in changed])
+    config, results = resolve(given := load_config(CONFIG_PATH))
+    if not given.samples and not config.samples[0].exists():
+        raise HemilError(
+            f"{CONFIG_PATH} names no `samples`, and the demo has not been run. Name a sheet there."
+        )
+    study = open_study(config, results)
+    prints = read_provenance(results.study_root).get("fingerprints", {})
+    return Source(
+        {"": study},
+        results,
+        config.evaluation.lesion_classes,
+        inputs=[CONFIG_PATH, *config.samples],
+        replaced=_replaced(study, results, prints),
+    )
 
 
 def run(args: argparse.Namespace) -> int:
-    from hemil.config import load_config
-    from hemil.demo import resolve
+    from hemil.config import CONFIG_PATH
     from hemil.report.viewer import serve
 
-    if not args.study.is_dir():
-        raise HemilError(f"There is no folder {args.study}. Name the folder of a study.")
-    with contextlib.chdir(args.study):
-        config, results = resolve(load_config(Path("config/config.yaml")))
-        serve(study_as_run(config, results), config, results, args.port)
+    folder = args.folder
+    if not folder.is_dir():
+        raise HemilError(f"There is no folder {folder}. Name the folder of a study.")
+    if not (folder / CONFIG_PATH).exists():
+        above = [each for each in folder.absolute().parents if (each / CONFIG_PATH).exists()]
+        raise HemilError(
+            f"{folder} is neither a study, which has {CONFIG_PATH}, nor the --out of `hemil "
+            "predict`." + (f" Did you mean `hemil view {above[0]}`?" if above else "")
+        )
+    with contextlib.chdir(folder):
+        serve(read_study, args.port)
     return 0

@@ -144,6 +144,14 @@ class Figures(ABC):
         return [ordered[len(rows) // 6 :], ordered[len(rows) * 5 // 6 :]]
 
     @property
+    def score_name(self) -> str:
+        return self.task.score_columns[0]
+
+    def score(self, row: Row) -> float:
+        """Return the one number by which the viewer lists a case."""
+        return row[self.task.score_columns[0]]
+
+    @property
     def evidence_titles(self) -> Sequence[str]:
         """What each column of a prediction's evidence stands for, to follow "Evidence for"."""
         return [f"{side} {self.task.name}" for side in ("lower", "higher")]

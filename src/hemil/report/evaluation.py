@@ -12,7 +12,7 @@ from hemil.config import Config
 from hemil.outcomes import Calibration, load_calibration
 from hemil.outcomes.figures import figures_for
 from hemil.report.estimate import Estimate
-from hemil.report.predictions import ModelName, model_names
+from hemil.report.predictions import ModelName, model_names, typed_predictions
 from hemil.report.quality import Quality
 from hemil.store import Results, Row, read_json, read_table
 
@@ -79,10 +79,8 @@ class Evaluation:
         return Estimate.of(row, "value", "low", "high", "p", in_unit=in_unit)
 
     def _frame(self, rows: list[Row]) -> pd.DataFrame:
-        frame = pd.DataFrame(rows)
-        frame = frame[(frame["encoder"] == self.lead[0]) & (frame["aggregator"] == self.lead[1])]
-        numbers = dict.fromkeys(frame.columns.intersection(self.figures.number_columns), float)
-        return frame.where(frame != "").astype(numbers).fillna({"flags": "", "set": ""})
+        own = [row for row in rows if ModelName.of(row) == self.lead]
+        return typed_predictions(own, self.figures)
 
     @cached_property
     def _patient_rows(self) -> list[Row]:

@@ -80,13 +80,3 @@ def region_evidence(prediction: Prediction, task: Task) -> list[tuple[str, np.nd
     if column is None:
         return [(titles[1], 2 * values - 1, hot), (titles[0], 1 - 2 * values, cold)]
     return [(titles[column], values, hot)]
-
-
-def shown_class(prediction: Prediction, positive: str | None) -> str:
-    """Return the class whose evidence is drawn: the positive one of two, else the predicted."""
-    return str(prediction.predicted) if positive is None else positive
-
-
-def relative_attention(prediction: Prediction) -> Float[np.ndarray, " tile"]:
-    """Return attention as a share of the slide's highest: raw shares shrink as slides grow."""
-    return prediction.attention / prediction.attention.max()

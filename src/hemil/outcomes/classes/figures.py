@@ -196,6 +196,13 @@ class ClassFigures(Figures):
         yield self._confusion(cases)
 
     @property
+    def score_name(self) -> str:
+        return f"probability of {self.task.positive or 'the call'}"
+
+    def score(self, row: Row) -> float:
+        return row[f"p_{self.task.positive or row['predicted']}"]
+
+    @property
     def evidence_titles(self) -> Sequence[str]:
         return self.task.classes
 

@@ -77,6 +77,13 @@ class OrdinalFigures(ClassFigures):
             yield Plot("calibration", partial(plots.calibration, self.task, cases))
 
     @property
+    def score_name(self) -> str:
+        return f"expected grade ({self.task.classes[0]} is 1)"
+
+    def score(self, row: Row) -> float:
+        return sum(rank * row[name] for rank, name in enumerate(self.task.score_columns, 1))
+
+    @property
     def evidence_titles(self) -> Sequence[str]:
         return [f"{side} {self.task.name}" for side in ("lower", "higher")]
 

@@ -16,13 +16,13 @@ SIDE_PX = 512
 class Pyramid:
     """The slide's bounds, cut into squares at each halving. It reads no label or macro image."""
 
-    def __init__(self, path: Path, mpp: float | None, overview: Path) -> None:
+    def __init__(self, path: Path, mpp: float | None, overview: Path | None) -> None:
         # Closed with the last reference, since a request may still read after the cache lets go.
         closing = ExitStack()
         weakref.finalize(self, closing.close)
         self.slide = closing.enter_context(open_slide(path, mpp))
         self._overview = None
-        if overview.exists():
+        if overview and overview.exists():
             with Image.open(overview) as picture:
                 self._overview = picture.convert("RGB")
 

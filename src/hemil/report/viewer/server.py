@@ -7,6 +7,7 @@ import logging
 import re
 import secrets
 import socket
+from collections.abc import Callable
 from http import HTTPStatus
 from http.server import BaseHTTPRequestHandler
 from pathlib import Path
@@ -15,11 +16,10 @@ from typing import Any, NamedTuple
 
 from PIL import Image
 
-from hemil.cohort.study import Study
-from hemil.config import Config
 from hemil.errors import HemilError
-from hemil.report.viewer.catalogue import Catalogue
-from hemil.store import Results
+from hemil.report.viewer.snapshot import Snapshot
+from hemil.report.viewer.source import Source
+from hemil.report.viewer.watch import Watch
 
 logger = logging.getLogger(__name__)
 
@@ -58,17 +58,17 @@ def _refusal(status: HTTPStatus, text: str) -> Reply:
 
 
 class ViewerServer(ThreadingTCPServer):
-    """Serves a catalogue under a secret path. A cookie would leak to every port of the host."""
+    """Serves a study under a secret path. A cookie would leak to every port of the host."""
 
     # Not HTTPServer, which looks the host's name up and can stall for seconds on a cluster.
     allow_reuse_address = True
     daemon_threads = True
     request_queue_size = 64
 
-    def __init__(self, study: Study, config: Config, results: Results, port: int = 0) -> None:
-        self._catalogue = Catalogue(study, config, results)
+    def __init__(self, read: Callable[[], Source], port: int = 0) -> None:
+        self._watch = Watch(read)
         self._token = secrets.token_urlsafe(24)
-        self._files = {
+        self._static = {
             path.relative_to(STATIC).as_posix(): path
             for path in STATIC.rglob("*")
             if path.suffix in TYPES
@@ -85,38 +85,59 @@ class ViewerServer(ThreadingTCPServer):
         return f"http://{HOST}:{self.server_address[1]}/{self._token}/"
 
     def answer(self, target: str) -> Reply:
-        token, slash, route = target.partition("?")[0].removeprefix("/").partition("/")
+        path, _, query = target.partition("?")
+        token, slash, route = path.removeprefix("/").partition("/")
         if not (slash and secrets.compare_digest(token.encode(), self._token.encode())):
-            return _refusal(HTTPStatus.FORBIDDEN, "Use the whole URL that `hemil view` printed.")
-        try:
-            return self._route(route) or _refusal(HTTPStatus.NOT_FOUND, "There is no such page.")
-        except (HemilError, OSError) as error:
-            logger.warning(str(error))
-            return _refusal(HTTPStatus.UNPROCESSABLE_ENTITY, str(error))
-
-    def _route(self, route: str) -> Reply | None:
-        if file := self._files.get(route or "index.html"):
+            return _refusal(
+                HTTPStatus.FORBIDDEN,
+                "Use the whole URL that `hemil view` printed. It is new at each start.",
+            )
+        if file := self._static.get(route or "index.html"):
             return Reply(file.read_bytes(), f"{TYPES[file.suffix]}; charset=utf-8")
-        catalogue = self._catalogue
-        slides, models = range(len(catalogue.slides)), range(len(catalogue.models))
-        parts = [int(p) if re.fullmatch("[0-9]{1,9}", p) else p for p in route.split("/")]
-        match parts:
-            case ["study"]:
-                return _json(catalogue.study())
-            case ["verdicts", int(model)] if model in models:
-                return _json(catalogue.verdicts(model))
-            case ["slides", int(slide)] if slide in slides:
-                return _json(catalogue.describe(slide))
-            case ["slides", int(slide), "mask"] if slide in slides:
-                return _image(catalogue.veil(slide), "png", compress_level=1)
-            case ["slides", int(slide), "scores", int(model)] if (
-                slide in slides and model in models
-            ):
-                return _json(catalogue.scores(slide, model))
-            case ["slides", int(slide), int(halvings), int(column), int(row)] if slide in slides:
-                picture = catalogue.pyramid(slide).picture(halvings, column, row)
-                return None if picture is None else _image(picture, "jpeg", quality=90)
-        return None
+        try:
+            return self._from_study(route, query)
+        except Exception as error:  # A dropped connection would pass for a viewer that stopped.
+            is_known = isinstance(error, HemilError | OSError)
+            text = str(error) if is_known else f"A result file cannot be read ({error!r})."
+            logger.warning(text, exc_info=not is_known)
+            return _refusal(HTTPStatus.UNPROCESSABLE_ENTITY, text)
+
+    def _from_study(self, route: str, query: str) -> Reply:
+        version, snapshot = self._watch.current()
+        if route == "version":
+            return _json(version)
+        if query not in ("", f"version={version}"):
+            return _refusal(HTTPStatus.CONFLICT, "The study has changed on disk.")
+        if isinstance(snapshot, HemilError):
+            return _refusal(HTTPStatus.UNPROCESSABLE_ENTITY, str(snapshot))
+        return _route(snapshot, route) or _refusal(HTTPStatus.NOT_FOUND, "There is no such page.")
+
+
+def _route(snapshot: Snapshot, route: str) -> Reply | None:
+    slides, targets = range(len(snapshot.slides)), range(len(snapshot.targets))
+
+    def has_model(target: int, model: int) -> bool:
+        return target in targets and model < len(snapshot.target(target).models)
+
+    match [int(part) if re.fullmatch("[0-9]{1,9}", part) else part for part in route.split("/")]:
+        case ["study"]:
+            return _json(snapshot.study())
+        case ["targets", int(target)] if target in targets:
+            return _json(snapshot.target(target).describe())
+        case ["targets", int(target), int(model)] if has_model(target, model):
+            return _json(snapshot.target(target).predictions(model))
+        case ["slides", int(slide)] if slide in slides:
+            return _json(snapshot.describe(slide))
+        case ["slides", int(slide), "mask"] if slide in slides:
+            return _image(snapshot.veil(slide), "png", compress_level=1)
+        case ["slides", int(slide), "scores", int(target), int(model)] if (
+            slide in slides and has_model(target, model)
+        ):
+            return _json(snapshot.target(target).scores(snapshot.slides[slide].slide_id, model))
+        case ["slides", int(slide), int(halvings), int(column), int(row)] if slide in slides:
+            picture = snapshot.pyramid(slide).picture(halvings, column, row)
+            return None if picture is None else _image(picture, "jpeg", quality=90)
+    return None
 
 
 class _Handler(BaseHTTPRequestHandler):
@@ -143,9 +164,9 @@ class _Handler(BaseHTTPRequestHandler):
         """Log nothing: every line would hold the token."""
 
 
-def serve(study: Study, config: Config, results: Results, port: int = 0) -> None:
+def serve(read: Callable[[], Source], port: int = 0) -> None:
     """Print the viewer's URL and serve it until interrupted. Port 0 is any free one."""
-    server = ViewerServer(study, config, results, port)
+    server = ViewerServer(read, port)
     port = server.server_address[1]
     with server, contextlib.suppress(KeyboardInterrupt):
         print(

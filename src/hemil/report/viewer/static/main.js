@@ -1,216 +1,166 @@
-// Connects the slide list, the controls and the keys to the stage.
+// Shows what the link names: a slide, a target and a model, all from one version of the results.
 
-import { $, SlideList, element, isTraining } from "./list.js";
-import { Heat } from "./overlay.js";
+import { Outdated, Unreachable, get, getJson } from "./api.js";
+import { $, addLine, element, fillMenu, setLines } from "./dom.js";
+import { bindKeys } from "./keys.js";
+import { Layers } from "./layers.js";
+import { SlideList, isTraining } from "./list.js";
 import { Stage } from "./stage.js";
 
-const PAN_PX = 120;
+const POLL_MS = 2000;
 
-async function get(route) {
-  const reply = await fetch(route).catch(() => {
-    throw new Error("The viewer has stopped. Run `hemil view` again and open its new URL.");
+const stage = new Stage({
+  onPoint: (point) => layers.read(stage.layers.heat?.rankAt(point)),
+  // OpenSeadragon does not pass on why a picture failed, so it is asked for again.
+  onError: (route) => get(route),
+});
+const layers = new Layers(stage);
+const list = new SlideList((slide) => go({ slide: slide.id }));
+
+/** What is on the page. `turn` counts the calls of `show`, so that late replies change nothing. */
+let shown = {};
+let turn = 0;
+/** The results' version, and the replies of it that the list is made from. */
+let version = await getJson("version");
+let replies = new Map();
+let notice = "";
+
+const versioned = (route) => `${route}?version=${version}`;
+
+async function recall(route) {
+  const known = replies;
+  if (!known.has(route)) known.set(route, await getJson(versioned(route)));
+  return known.get(route);
+}
+
+const readLink = () => Object.fromEntries(new URLSearchParams(location.hash.slice(1)));
+const linkTo = (names) => `#${new URLSearchParams(Object.entries(names).filter(([, name]) => name))}`;
+
+function go(changes) {
+  const link = linkTo({ ...readLink(), ...changes });
+  if (link !== location.hash) history.pushState(null, "", link);
+  // At once, so that a quick second key steps on from here.
+  if (changes.slide) list.current = list.slides.find(({ id }) => id === changes.slide);
+  // Another target need not have the same model, which is then no fault of the link.
+  return show({ isTyped: false });
+}
+
+async function show({ isTyped = true, isRefresh = false } = {}) {
+  const [mine, link] = [++turn, readLink()];
+  const study = await recall("study");
+  const t = Math.max(0, study.targets.indexOf(link.target));
+  const target = await recall(`targets/${t}`);
+  const m = Math.max(0, target.models.findIndex(({ id }) => id === link.model));
+  const model = target.models[m] && (await recall(`targets/${t}/${m}`));
+  if (mine !== turn) return;
+
+  if (target !== shown.target || model !== shown.model) fillList(study, target, model);
+  const slide = link.slide ? list.slides.find(({ id }) => id === link.slide) : list.shown[0] ?? list.slides[0];
+  const names = { slide: slide?.id, target: study.targets[t], model: target.models[m]?.id };
+  const unknown = Object.keys(names).filter((key) => link[key] && link[key] !== names[key]);
+  const hasFallenBack = (key) => key === "slide" || (isTyped && names[key]);
+  setLines("warnings", [
+    notice,
+    ...target.warnings,
+    ...unknown.filter(hasFallenBack).map((key) => `There is no ${key} "${link[key]}" to show.`),
+  ]);
+  // While a run is under way there are no models, and the link's comes back after it.
+  history.replaceState(null, "", linkTo({ ...names, slide: link.slide ?? names.slide, model: names.model ?? link.model }));
+  fillMenu("target", study.targets.map((name) => [name, name]), names.target, study.targets[0] ? 1 : 2);
+  fillMenu("model", target.models.map(({ id, name }) => [name, id]), names.model, 1);
+  list.mark(slide);
+  showPrediction(slide);
+
+  const isOpen = slide && slide.id === shown.id && layers.about;
+  const hasScores = isOpen && !isRefresh && model === shown.model && layers.scores;
+  shown = { target, model, id: slide?.id };
+  if (!hasScores) layers.setScores(null);
+  if (!isOpen) closeSlide();
+  if (!slide) return;
+  if (!isOpen || isRefresh || layers.about.version !== version) {
+    const about = await getJson(versioned(slide.route));
+    if (mine !== turn) return;
+    Object.assign(about, { version, maskRoute: about.hasMask && versioned(`${slide.route}/mask`) });
+    stage.open(about, (...place) => versioned([slide.route, ...place].join("/")), isOpen);
+    layers.setSlide(about);
+  }
+  layers.about.notes.forEach((note) => addLine("notes", note));
+  if (hasScores) return;
+  const scores = slide.prediction?.hasHeatmap && (await getJson(versioned(`${slide.route}/scores/${t}/${m}`)));
+  if (mine === turn) layers.setScores(scores || null, whyNoHeatmap(slide, model));
+}
+
+function fillList(study, target, model) {
+  $("score-name").textContent = model ? target.scoreName : "";
+  $("rule").textContent = model ? [model.rule, target.mistakeRule].filter(Boolean).join(" ") : "";
+  // Scores of another target are on another scale.
+  if (shown.target && shown.target.title !== target.title) $("least").value = $("most").value = "";
+  list.fill(
+    study.slides.map((slide, n) => ({
+      ...slide,
+      ...target.slides[n],
+      prediction: model?.slides[n],
+      route: `slides/${n}`,
+    })),
+  );
+}
+
+function showPrediction(slide) {
+  $("title").textContent = slide?.id ?? "";
+  document.title = [slide?.id, "hemil"].filter(Boolean).join(" · ");
+  const { prediction, outcome, excluded, change } = slide ?? {};
+  const parts = slide ? [element("b", outcome ?? "no outcome")] : [];
+  if (prediction) parts.push(" · ", element("span", prediction.text));
+  if (slide && isTraining(slide)) parts.push(` · training slide${prediction ? ", out of fold" : ""}`);
+  $("prediction").replaceChildren(...parts);
+  $("prediction").className = prediction?.mistake ? "wrong" : "";
+  setLines("notes", [change, excluded && `Excluded: ${excluded}`, prediction?.flags && `Flagged: ${prediction.flags}`]);
+}
+
+function whyNoHeatmap(slide, model) {
+  if (slide.excluded) return "None: the slide is excluded";
+  if (!model) return "None until a run finishes";
+  return slide.prediction ? "None was drawn" : "None: no prediction";
+}
+
+function closeSlide() {
+  stage.close();
+  layers.setSlide(null);
+}
+
+/** Start afresh if the results or the sheets have changed on disk. */
+async function refresh() {
+  const now = await getJson("version");
+  if (now === version && !shown.isLost) return;
+  if (now !== version) notice = `The study changed on disk, and was read again at ${new Date().toLocaleTimeString()}.`;
+  [version, replies, shown.isLost] = [now, new Map(), false];
+  await show({ isRefresh: true }).catch((error) => {
+    if (!replies.has("study") && !(error instanceof Outdated)) showNothing(error.message);
+    else throw error;
   });
-  if (!reply.ok) throw new Error(await reply.text());
-  return reply;
 }
-const getJson = async (route) => (await get(route)).json();
 
-function note(text) {
-  const lines = $("notes").textContent.split("\n");
-  $("notes").textContent = [...new Set([...lines, text])].filter(Boolean).join("\n");
+/** Leave no results on the page that may no longer be the study's. */
+function showNothing(reason) {
+  shown = {};
+  list.fill([]);
+  showPrediction();
+  layers.setScores(null);
+  closeSlide();
+  setLines("warnings", [reason]);
 }
+
 addEventListener("unhandledrejection", (event) => {
   event.preventDefault();
-  note(event.reason.message);
+  const error = event.reason;
+  if (error instanceof Outdated) return refresh();
+  shown.isLost ||= error instanceof Unreachable;
+  addLine(error instanceof Unreachable || !shown.id ? "warnings" : "notes", error.message);
 });
-
-const study = await getJson("study");
-study.slides.forEach((slide, number) => (slide.route = `slides/${number}`));
-const stage = new Stage({ onPoint: (point) => read(stage.layers.heat?.rankAt(point)), onError: note });
-const list = new SlideList(study.slides, openSlide);
-// What is loaded for the open slide. Each slide gets a new one, so late replies change nothing.
-let open = {};
-let wanted = "evidence";
-let hidden = false;
-
-async function openSlide(slide) {
-  const mine = (open = { rank: -1 });
-  history.replaceState(null, "", `#${new URLSearchParams({ slide: slide.id })}`);
-  $("title").textContent = slide.id;
-  stage.close();
-  showVerdict(slide);
-  showLayers();
-  const about = await getJson(slide.route);
-  if (open !== mine) return;
-  open.about = about;
-  stage.open(about, slide.route);
-  showVerdict(slide);
-  showLayers();
-  await Promise.all([showMask(), loadScores()]);
-}
-
-async function loadScores() {
-  const [mine, model] = [open, $("model").value];
-  const scores = model && (await getJson(`${list.current.route}/scores/${model}`));
-  if (open !== mine || model !== $("model").value) return;
-  Object.assign(open, { scores, rank: -1 });
-  showLayers();
-}
-
-/** Show another model at the same place and zoom, so that models can be compared. */
-async function changeModel() {
-  open.scores = null;
-  stage.show({ focus: -1 });
-  showLayers();
-  await Promise.all([loadScores(), loadVerdicts().then(() => showVerdict(list.current))]);
-}
-
-function showVerdict(slide) {
-  const { verdict } = slide;
-  const parts = slide.label === null ? ["No label"] : ["Label ", element("b", slide.label)];
-  if (verdict) {
-    const score = `probability of ${study.positive ?? verdict.predicted} ${verdict.score.toFixed(2)}`;
-    parts.push(" · predicted ", element("b", verdict.predicted), ` · ${score}`);
-  }
-  if (isTraining(slide)) parts.push(verdict ? " · training slide, out of fold" : " · training slide");
-  $("verdict").replaceChildren(...parts);
-  $("verdict").className = verdict?.wrong ? "wrong" : "";
-  $("notes").textContent = "";
-  [verdict?.flags && `Flagged: ${verdict.flags}`, ...(open.about?.notes ?? [])].forEach(note);
-}
-
-/** Fill the heatmap menu for the open slide and draw the chosen layer. */
-function showLayers() {
-  const { scores, about } = open;
-  const names = scores ? [...scores.classes.map((name) => `Evidence for ${name}`), "Attention"] : [];
-  const none = about && !scores && isTraining(list.current) ? "None for training slides" : "None";
-  $("layer").replaceChildren(...names.map((name, i) => new Option(name, i)), new Option(none, -1));
-  for (const id of ["layer", "opacity", "next", "previous"]) $(id).disabled = !scores;
-  $("mask").disabled = !about?.hasMask;
-  $("outlines").disabled = !about?.outlines.length;
-
-  const attention = wanted === "attention";
-  let heat = null;
-  if (scores) {
-    const layer = attention ? names.length - 1 : scores.classes.indexOf(open.name ?? scores.shown);
-    const stops = study.ramps[wanted];
-    heat = new Heat(scores, scores.evidence[layer] ?? scores.attention, stops);
-    $("layer").value = hidden ? -1 : layer;
-    $("legend-name").textContent = names[layer];
-    $("legend-top").textContent = attention ? "slide's highest" : "1";
-    $("legend").querySelector("i").style.background = `linear-gradient(to right, ${stops})`;
-  }
-  $("legend").hidden = !scores || hidden;
-  const opacity = hidden ? 0 : $("opacity").value;
-  stage.show({ heat, opacity, outlines: $("outlines").checked });
-  read(open.rank);
-}
-
-function chooseLayer(layer, name) {
-  [wanted, hidden] = [layer, false];
-  Object.assign(open, { name, rank: -1 });
-  stage.show({ focus: -1 });
-  showLayers();
-}
-
-async function showMask() {
-  const mine = open;
-  const isOn = () => $("mask").checked && mine.about?.hasMask;
-  if (isOn()) mine.mask ??= await createImageBitmap(await (await get(`${list.current.route}/mask`)).blob());
-  if (open === mine) stage.show({ mask: isOn() ? mine.mask : null });
-}
-
-function read(rank = -1) {
-  const { heat } = stage.layers;
-  const value = heat?.values[heat.ranked[rank]];
-  $("readout").value =
-    value === undefined ? "" : `Tile ${rank + 1} of ${heat.ranked.length} by ${wanted}: ${value.toFixed(2)}`;
-}
-
-function visit(by) {
-  const tile = stage.layers.heat?.ranked[open.rank + by];
-  if (tile === undefined) return;
-  stage.visit(tile);
-  read((open.rank += by));
-}
-
-async function loadVerdicts() {
-  const model = $("model").value;
-  const verdicts = study.models.length ? await getJson(`verdicts/${model}`) : [];
-  if (model !== $("model").value) return;
-  study.slides.forEach((slide, i) => (slide.verdict = verdicts[i]));
-  list.update();
-}
-
-function changeOpacity(by) {
-  $("opacity").stepUp(by);
-  showOpacity();
-}
-
-function showOpacity() {
-  if (!hidden) return stage.show({ opacity: $("opacity").value });
-  toggleHeat();
-}
-
-function toggleHeat() {
-  hidden = !hidden;
-  showLayers();
-}
-
-const KEYS = {
-  j: () => list.step(1),
-  k: () => list.step(-1),
-  n: () => visit(1),
-  p: () => visit(-1),
-  e: () => chooseLayer("evidence"),
-  a: () => chooseLayer("attention"),
-  h: toggleHeat,
-  m: () => $("mask").click(),
-  o: () => $("outlines").click(),
-  "[": () => changeOpacity(-2),
-  "]": () => changeOpacity(2),
-  "+": () => stage.zoom(2),
-  "=": () => stage.zoom(2),
-  "-": () => stage.zoom(0.5),
-  0: () => stage.home(),
-  "/": () => $("search").focus(),
-  "?": () => $("help").click(),
-  ArrowLeft: () => stage.pan(-PAN_PX, 0),
-  ArrowRight: () => stage.pan(PAN_PX, 0),
-  ArrowUp: () => stage.pan(0, -PAN_PX),
-  ArrowDown: () => stage.pan(0, PAN_PX),
-};
-
-addEventListener("keydown", (event) => {
-  const typing = event.target.matches("[type=search], [type=number]");
-  const steering = event.key.startsWith("Arrow") && event.target.matches("select, [type=range]");
-  // Many keyboards type brackets with AltGr, which some systems report as Ctrl and Alt.
-  const chord = (event.ctrlKey || event.metaKey || event.altKey) && !event.getModifierState("AltGraph");
-  if (typing && event.key === "Enter") event.target.blur();
-  if (typing || steering || chord || !KEYS[event.key]) return;
-  event.preventDefault();
-  KEYS[event.key]();
-}, { capture: true });
-
-$("layer").onchange = () => {
-  const layer = Number($("layer").value);
-  const name = open.scores.classes[layer];
-  if (layer < 0) toggleHeat();
-  else chooseLayer(name === undefined ? "attention" : "evidence", name);
-};
-$("opacity").oninput = showOpacity;
-$("mask").onchange = showMask;
-$("outlines").onchange = () => stage.show({ outlines: $("outlines").checked });
-$("next").onclick = () => visit(1);
-$("previous").onclick = () => visit(-1);
+addEventListener("popstate", () => show());
+$("target").onchange = () => go({ target: $("target").value });
+$("model").onchange = () => go({ model: $("model").value });
 $("home").onclick = () => stage.home();
-$("model").onchange = changeModel;
-
-$("model").append(...study.models.map((name, i) => new Option(name, i)));
-$("model").parentElement.hidden = !study.models.length;
-if (study.models.length) $("score-name").textContent = `probability of ${study.positive ?? "prediction"}`;
-const linked = study.slides.find(({ id }) => id === new URLSearchParams(location.hash.slice(1)).get("slide"));
-const hasHeatmaps = study.models.length && !study.slides.every(isTraining);
-$("show").value = hasHeatmaps && !(linked && isTraining(linked)) ? "heatmaps" : "all";
-await loadVerdicts();
-list.choose(linked ?? list.shown[0] ?? study.slides[0]);
+bindKeys({ list, layers, stage });
+setInterval(refresh, POLL_MS);
+show();

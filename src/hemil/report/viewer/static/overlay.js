@@ -3,6 +3,7 @@
 // With more tiles than this in sight, a picture drawn once is scaled in place of each square.
 const MOST_SQUARES = 20000;
 const PICTURE_PX = 4096;
+const STRIPES_PX = 9;
 
 /** Return 256 CSS colours through evenly spaced stops. */
 function palette(stops) {
@@ -15,11 +16,30 @@ function palette(stops) {
   });
 }
 
-/** One value for each tile of a slide. */
+/** Return a pattern of diagonal stripes. */
+function stripes(context) {
+  const side = Math.round(STRIPES_PX * devicePixelRatio);
+  const cell = new OffscreenCanvas(side, side).getContext("2d");
+  for (let y = 0; y < side; y++) {
+    for (const x of [-y, side - y]) cell.fillRect(x, y, Math.round(side / 3), 1);
+  }
+  return context.createPattern(cell.canvas, "repeat");
+}
+
+/** One value from 0 to 1 for each tile of a slide. The furthest from `neutral` is the hottest. */
 export class Heat {
-  constructor({ x, y, step }, values, stops) {
-    Object.assign(this, { x, y, step, values, colours: palette(stops) });
-    this.ranked = Array.from(values.keys()).sort((a, b) => values[b] - values[a]);
+  constructor({ x, y, step, screened }, { values, stops, neutral, ends }) {
+    Object.assign(this, { x, y, step, screened, values, neutral, ends, colours: palette(stops) });
+    this.ranked = Array.from(values.keys()).sort((a, b) => this.#strength(b) - this.#strength(a));
+  }
+
+  #strength(tile) {
+    return Math.abs(this.values[tile] - this.neutral) / (1 - this.neutral);
+  }
+
+  describe(tile) {
+    const side = this.neutral ? ` for ${this.ends[Number(this.values[tile] > this.neutral)]}` : "";
+    return `${this.#strength(tile).toFixed(2)}${side}${this.screened?.[tile] ? ", screened only" : ""}`;
   }
 
   /** Return the rank of the hottest tile at a level-0 point, or -1. */
@@ -57,6 +77,12 @@ export class Heat {
       context.fillStyle = this.colours[Math.round(this.values[tile] * 255)];
       context.fillRect(...this.square(tile, view));
     }
+    if (!this.screened) return;
+    context.save();
+    context.globalCompositeOperation = "destination-out";
+    context.fillStyle = stripes(context);
+    for (const tile of tiles) if (this.screened[tile]) context.fillRect(...this.square(tile, view));
+    context.restore();
   }
 }
 

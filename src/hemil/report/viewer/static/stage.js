@@ -1,6 +1,6 @@
 // The zoomable slide and its layers. All positions here are level-0 pixels of the whole frame.
 
-import { $, element } from "./list.js";
+import { $, element } from "./dom.js";
 import { ringsPath, stretch, strokeBright } from "./overlay.js";
 
 const SCALE_BAR_PX = 130;
@@ -31,9 +31,9 @@ export class Stage {
     this.canvases = ["grey", "heat", "lines"].map((name) => element("canvas", "", `layer ${name}`));
     this.viewer.canvas.append(...this.canvases);
     this.viewer.addHandler("update-viewport", () => this.#draw());
-    this.viewer.addHandler("tile-load-failed", ({ tiledImage }) => {
+    this.viewer.addHandler("tile-load-failed", ({ tile, tiledImage }) => {
       // Pictures of a slide that has been left are dropped, which is no fault.
-      if (tiledImage === this.viewer.world.getItemAt(0)) onError("Part of this slide cannot be read.");
+      if (tiledImage === this.viewer.world.getItemAt(0)) onError(tile.getUrl());
     });
     this.viewer.canvas.addEventListener("pointermove", (event) => {
       const view = this.#view(1);
@@ -49,7 +49,11 @@ export class Stage {
     this.show({ heat: null, focus: -1, mask: null });
   }
 
-  open(slide, route) {
+  /** `routeOf(halvings, column, row)` names a picture. The place and zoom may be kept. */
+  open(slide, routeOf, keepsView) {
+    const { viewport, world } = this.viewer;
+    const view = keepsView && world.getItemCount() && viewport.getBounds();
+    if (view) this.viewer.addOnceHandler("open", () => viewport.fitBounds(view, true));
     this.slide = slide;
     const [, , width, height] = slide.bounds;
     const maxLevel = Math.ceil(Math.log2(Math.max(width, height)));
@@ -59,7 +63,7 @@ export class Stage {
       tileSize: slide.side,
       maxLevel,
       minLevel: maxLevel - slide.halvings,
-      getTileUrl: (level, column, row) => `${route}/${maxLevel - level}/${column}/${row}`,
+      getTileUrl: (level, column, row) => routeOf(maxLevel - level, column, row),
     };
     this.viewer.open({ tileSource });
   }
