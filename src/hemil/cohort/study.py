@@ -42,6 +42,8 @@ class SlideRow:
     """Shared with slides that look the same, as a copy does that was compressed or sorted anew."""
     group: str | None = None
     """Shared by patients who may be one person, and so stay together."""
+    covariates: dict[str, str | float] = field(default_factory=dict, hash=False)
+    """The known values of the columns in `covariates` and `subgroups`."""
 
     @property
     def outcome(self) -> Outcome | None:

@@ -1,6 +1,6 @@
 """The tables of predictions, cut into the sets of cases that are scored together."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -8,7 +8,9 @@ import pandas as pd
 
 from hemil.cohort.cases import cohorts_with_mixed_patients
 from hemil.cohort.study import Study
-from hemil.evaluate.predictions import Model, read_predictions, saved_calibration
+from hemil.evaluate.clinical import load_clinical
+from hemil.evaluate.covariates import design_matrix
+from hemil.evaluate.predictions import Model, read_predictions, saved_calibrations
 from hemil.outcomes.predictions import Predictions
 from hemil.store import Results
 
@@ -44,45 +46,58 @@ class Groups:
             for name, of_fold in names.items()
         )
         self.models = list(dict.fromkeys(map(Model, rows["encoder"], rows["aggregator"])))
-        self._calibrations = {model: saved_calibration(results, model) for model in self.models}
-        rows = rows[rows["split"].isin(SPLITS)]
+        self._calibrations = saved_calibrations(results, self.models)
+        rows = rows[rows["split"].isin(SPLITS) & (rows[study.task.outcome_columns[0]] != "")]
         self._rows = rows.sort_values("slide_id", kind="stable", ignore_index=True)
-        self._all = Predictions.from_table(self._rows, study.task)
+        self._all = self._adjustable = Predictions.from_table(self._rows, study.task)
+        if self.models and (clinical := load_clinical(results.model(*self.models[0]))):
+            x = design_matrix(clinical.linear.terms, study.slides)
+            places = pd.Index(s.slide_id for s in study.slides).get_indexer(self._all.ids)
+            if not clinical.lacking(study.slides):
+                self._adjustable = replace(self._all, covariates=x[places])
+        self._mixed = (
+            self._rows["cohort"].isin(cohorts_with_mixed_patients(study.slides)).to_numpy()
+        )
         self._joined = {s.patient_id: s.group for s in study.slides if s.group}
 
     def tested(self) -> dict[Model, set[str]]:
         """Return each model's test slides. An encoder may have had to exclude some."""
         rows = self._rows[self._rows["split"] == "test"]
         by_model = rows.groupby(list(Model._fields))["slide_id"].agg(set)
-        return {model: by_model.get(model, set()) for model in self.models}
+        return {model: by_model.get(model, set()) for model in self.models if model.is_image_alone}
 
     def by_cohort(self) -> list[Group]:
+        return list(self._groups(self._with_pooled(), ["cohort"]))
+
+    def by_site(self) -> list[Group]:
+        sites = {s.slide_id: getattr(s, self._study.breakdown) or None for s in self._study.slides}
+        rows = self._rows.assign(site=self._rows["slide_id"].map(sites))
+        return list(self._groups(rows, ["site"]))
+
+    def by_subgroup(self, column: str, names: Mapping[str, str]) -> list[Group]:
+        rows = self._with_pooled().query("split != 'val-sites'")
+        rows = rows.assign(column=column, group=rows["slide_id"].map(names))
+        return list(self._groups(rows, ["cohort", "column", "group"]))
+
+    def _with_pooled(self) -> pd.DataFrame:
         """Cohorts are also pooled if one has a single outcome, as when each class has a sheet."""
         rows = self._rows
         n_outcomes = rows.groupby(["split", "cohort"])[self._task.outcome_columns[0]].nunique()
         pooled = [s for s, own in n_outcomes.groupby("split") if len(own) > 1 and own.min() == 1]
-        rows = pd.concat([rows, rows[rows["split"].isin(pooled)].assign(cohort=POOLED)])
-        return list(self._groups(rows, ["cohort"]))
-
-    def by_site(self) -> list[Group]:
-        sites = {s.slide_id: getattr(s, self._study.breakdown) or None for s in self._study.slides}
-        return list(
-            self._groups(self._rows.assign(site=self._rows["slide_id"].map(sites)), ["site"])
-        )
+        return pd.concat([rows, rows[rows["split"].isin(pooled)].assign(cohort=POOLED)])
 
     def _groups(self, rows: pd.DataFrame, place: list[str]) -> Iterator[Group]:
         """Yield groups by model, then split, then place; slides come before patients."""
+        rows = rows.dropna(subset=place)
         index, fold, of_fold = (np.asarray(c) for c in (rows.index, rows["fold"], rows["of_fold"]))
-        mixed = (
-            self._rows["cohort"].isin(cohorts_with_mixed_patients(self._study.slides)).to_numpy()
-        )
         members = rows.groupby([*Model._fields, "split", *place]).indices
         for key in sorted(members, key=lambda key: (self.models.index(key[:2]), key[2:])):
             own, model = members[key], Model(*key[:2])
             whole, parts = index[own[~of_fold[own]]], own[of_fold[own]]
             folds = [index[parts[fold[parts] == name]] for name in np.unique(fold[parts])]
-            slides = [self._all.take(some) for some in (whole, *folds)]
-            calibration, is_mixed = self._calibrations[model], mixed[whole].any()
+            source = self._adjustable if model.is_image_alone else self._all
+            slides = [source.take(some) for some in (whole, *folds)]
+            calibration, is_mixed = self._calibrations[model], self._mixed[whole].any()
             merged = [self._task.by_patient(some, calibration, is_mixed) for some in slides]
             for level, (cases, *by_fold), note in (
                 ("slide", slides, ""),

@@ -9,20 +9,25 @@ from hemil.cohort.study import Study
 from hemil.config import Config, EvaluationSettings
 from hemil.evaluate.comparisons import PAIR, comparison_lines
 from hemil.evaluate.groups import Group, Groups, Line
+from hemil.evaluate.subgroups import GAP_COLUMNS, gap_lines, subgroup_names
 from hemil.outcomes import Task
 from hemil.progress import Progress
 from hemil.store import Results, write_table
 
 logger = logging.getLogger(__name__)
 
-METRIC_FILES = ("metrics.tsv", "site_metrics.tsv", "comparisons.tsv")
 MEASURES = ("split", "level", "metric", "value", "low", "high", "n", "fold_mean", "fold_sd", "note")
 
 
 def evaluate_study(study: Study, config: Config, results: Results) -> None:
-    """Score the study's tables of predictions, and write `METRIC_FILES`."""
+    """Score the study's tables of predictions."""
     task, settings, groups = study.task, config.evaluation, Groups(study, results)
     cohorts = groups.by_cohort()
+    subgroups = [
+        group
+        for column in config.subgroups
+        for group in groups.by_subgroup(column, subgroup_names(study.slides, column))
+    ]
     overall = [
         *_table_lines(cohorts, task, settings),
         *_outline_lines(study, groups, settings, results),
@@ -30,6 +35,11 @@ def evaluate_study(study: Study, config: Config, results: Results) -> None:
     for name, place, lines in (
         ("metrics.tsv", ["cohort"], overall),
         ("site_metrics.tsv", ["site"], _table_lines(groups.by_site(), task, settings)),
+        (
+            "subgroup_metrics.tsv",
+            ["cohort", "column", "group"],
+            _table_lines(subgroups, task, settings),
+        ),
     ):
         columns = ("encoder", "aggregator", *place, *MEASURES, "positive")
         positive = {"positive": getattr(task, "positive", None)}
@@ -37,6 +47,7 @@ def evaluate_study(study: Study, config: Config, results: Results) -> None:
     values = (f"{task.metric}_a", f"{task.metric}_b", "difference", "low", "high")
     columns = ("cohort", "split", "level", *PAIR, *values, "p", "p_adjusted", "n")
     write_table(results.root / "comparisons.tsv", columns, comparison_lines(cohorts, task))
+    write_table(results.root / "subgroup_comparisons.tsv", GAP_COLUMNS, gap_lines(subgroups, task))
     notes = {(line["cohort"], line["split"], line["level"], line["note"]) for line in overall}
     for cohort, split, level, note in sorted(notes):
         if note:

@@ -50,6 +50,21 @@ class Influence:
     span: float = 1.0
     """The width of the metric's range."""
 
+    @property
+    def error(self) -> float:
+        return max(float(np.linalg.norm(self.pulls)), self.least_error)
+
+    def p_above(self, chance: float, *, out_of_fold: bool) -> float:
+        """Return the one-sided p-value.
+
+        Out of fold, a chance likeness of two patients helps twice, as each is scored by a model
+        that learnt from the other. That doubles the variance under the null hypothesis.
+        """
+        from scipy.special import stdtr
+
+        error = self.error * (np.sqrt(2) if out_of_fold else 1)
+        return float(stdtr(self.degrees_of_freedom, (chance - self.value) / error))
+
     def minus(self, other: "Influence") -> Difference:
         """Compare with another model on the same cases."""
         from scipy.special import stdtr

@@ -27,9 +27,11 @@ class Predictions:
         return len(self.ids)
 
     @classmethod
-    def from_table(cls, table: "pd.DataFrame", task: Task) -> Self:
-        """Gather rows that have an outcome."""
-        outcomes = table[list(task.outcome_columns)].to_numpy()
+    def from_table(cls, table: "pd.DataFrame", task: Task, *, with_outcomes: bool = True) -> Self:
+        """Gather rows that have an outcome, or else any rows, whose `y` is then all 0."""
+        outcomes, y = table[list(task.outcome_columns)].to_numpy(), np.zeros(len(table), int)
+        if with_outcomes:
+            y = task.encode((outcomes[:, 0] if outcomes.shape[1] == 1 else outcomes).tolist())
         calls = {
             name: table[name].to_numpy(str if name in task.text_columns else float)
             for name in task.prediction_columns
@@ -38,7 +40,7 @@ class Predictions:
         return cls(
             table["slide_id"].to_numpy(str),
             table["patient_id"].to_numpy(str),
-            task.encode(outcomes[:, 0].tolist() if outcomes.shape[1] == 1 else outcomes.tolist()),
+            y,
             table[task.score_columns].to_numpy(float),
             calls,
         )

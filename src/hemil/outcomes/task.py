@@ -76,6 +76,17 @@ class Task(BaseModel, ABC):
     def load_calibration(self, saved: dict[str, Any]) -> "Calibration":
         """Undo `Calibration.to_json`."""
 
+    @abstractmethod
+    def fit_linear(self, x: np.ndarray, y: np.ndarray, penalty: float) -> np.ndarray:
+        """Return ridge weights from `x` to outputs: a row for each feature, then the intercept."""
+
+    def link(self, scores: Scores) -> Outputs:
+        """Return outputs that stand for these scores, on a scale where two models' can be mixed."""
+        return scores
+
+    @abstractmethod
+    def log_likelihood(self, scores: Scores, y: np.ndarray) -> float: ...
+
     @property
     @abstractmethod
     def metric_names(self) -> list[str]: ...

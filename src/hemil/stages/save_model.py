@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from pathlib import Path
 
-from hemil import mil
+from hemil import evaluate, mil
 from hemil.engine.plan import Machine
 from hemil.engine.scheduling import Schedule
 from hemil.engine.stage import Cost, Product, spread
@@ -24,9 +24,24 @@ class SaveModel(StudyStage):
         for model in plan.models:
             names = fold_names(plan.views[model.target]) + [REFIT] * plan.config.refit
             folds = [TrainFold.name(*model, fold) for fold in names]
-            inputs = ([*map(schedule.identity, folds)], plan.config.evaluation.call)
+            rule = (plan.config.evaluation.call, *self._fitted_to(model.target))
+            inputs = ([*map(schedule.identity, folds)], *rule)
             checked = CheckBags.name(model.encoder)
             yield Product(self.name(*model), inputs, folds, [checked], items=[str(model)])
+
+    def _fitted_to(self, target: str) -> tuple:
+        """Return what else calibration and the clinical models depend on. Defaults add nothing."""
+        config, study = self.plan.config, self.plan.views[target]
+        asked = config.evaluation.model_dump(
+            include={"coverage", "sensitivity"}, exclude_defaults=True
+        )
+        if target:
+            asked["task"] = study.task.model_dump(mode="json")
+        for column in config.covariates:
+            asked[f"covariate {column}"] = [
+                s.covariates.get(column) for s in study.slides if s.is_training
+            ]
+        return (asked,) if asked else ()
 
     def n_jobs(self, n_products: int, machine: Machine) -> int:
         return spread(n_products, most=64, workers=machine.cores, fewest=32)
@@ -56,3 +71,5 @@ class SaveModel(StudyStage):
             tile_um=tile_side(plan, encoder, training),
             refit=plan.workspace(TrainFold.name(*model, REFIT)) if plan.config.refit else None,
         )
+        out_of_fold = mil.out_of_fold(fold_folders(plan, model, "fold"), study.task)
+        evaluate.save_clinical(study, plan.config, out_of_fold, folder)

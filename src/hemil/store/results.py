@@ -6,8 +6,14 @@ from functools import cached_property
 from pathlib import Path
 from typing import Self
 
-PREDICTION_FILES = ("predictions.tsv", "fold_predictions.tsv", "site_predictions.tsv")
-METRIC_FILES = ("metrics.tsv", "site_metrics.tsv", "comparisons.tsv")
+PREDICTION_FILES = (
+    *("predictions.tsv", "patient_predictions.tsv"),
+    *("fold_predictions.tsv", "site_predictions.tsv"),
+)
+METRIC_FILES = (
+    *("metrics.tsv", "site_metrics.tsv", "subgroup_metrics.tsv"),
+    *("comparisons.tsv", "subgroup_comparisons.tsv"),
+)
 SUMMARY_FILES = (*PREDICTION_FILES, *METRIC_FILES, "report.html")
 SUMMARIES = (*SUMMARY_FILES, "figures", "paper")
 """What is made last, from all models."""

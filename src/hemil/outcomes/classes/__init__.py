@@ -9,7 +9,7 @@ from hemil.outcomes.classes.calibration import ClassCalibration
 from hemil.outcomes.classes.metrics import OVERALL, PER_CLASS, ClassMetrics
 from hemil.outcomes.patients import Ids
 from hemil.outcomes.predictions import Predictions
-from hemil.outcomes.task import Calibration, Columns, Outputs, Task
+from hemil.outcomes.task import Calibration, Columns, Outputs, Scores, Task
 
 
 class Classes(Task):
@@ -61,6 +61,23 @@ class Classes(Task):
 
     def load_calibration(self, saved: dict[str, Any]) -> ClassCalibration:
         return ClassCalibration.from_json(self, saved)
+
+    def fit_linear(self, x: np.ndarray, y: np.ndarray, penalty: float) -> np.ndarray:
+        from sklearn.linear_model import LogisticRegression  # Slow to import.
+
+        weights, present = np.zeros((x.shape[1] + 1, len(self.classes))), np.unique(y)
+        if len(present) > 1:
+            fitted = LogisticRegression(C=1 / penalty, class_weight="balanced").fit(x, y)
+            # Of two classes, scikit-learn gives the second alone a row.
+            own = present[-len(fitted.coef_) :]
+            weights[:, own] = np.vstack([fitted.coef_.T, fitted.intercept_])
+        return weights
+
+    def link(self, scores: Scores) -> Outputs:
+        return np.log(scores.clip(1e-12))
+
+    def log_likelihood(self, scores: Scores, y: np.ndarray) -> float:
+        return float(self.link(scores)[np.arange(len(y)), y].sum())
 
     @property
     def metric_names(self) -> list[str]:

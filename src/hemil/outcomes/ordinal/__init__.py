@@ -9,6 +9,7 @@ from hemil.outcomes.ordinal.calibration import OrdinalCalibration
 from hemil.outcomes.ordinal.metrics import OrdinalMetrics
 from hemil.outcomes.patients import Ids
 from hemil.outcomes.predictions import Predictions
+from hemil.outcomes.regression import fit_ridge
 from hemil.outcomes.task import Outputs
 
 
@@ -34,6 +35,10 @@ class Ordinal(Classes):
 
     def load_calibration(self, saved: dict[str, Any]) -> OrdinalCalibration:
         return OrdinalCalibration.from_json(self, saved)
+
+    def fit_linear(self, x: np.ndarray, y: np.ndarray, penalty: float) -> np.ndarray:
+        """One direction, fitted to the ranks, raises the odds of each class over the one below."""
+        return fit_ridge(x, y - y.mean(), penalty) * np.arange(len(self.classes))
 
     @property
     def metric_names(self) -> list[str]:

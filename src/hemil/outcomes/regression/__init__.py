@@ -9,7 +9,14 @@ from hemil.outcomes.patients import Ids
 from hemil.outcomes.predictions import Predictions
 from hemil.outcomes.regression.calibration import ValueCalibration
 from hemil.outcomes.regression.metrics import METRICS, ValueMetrics
-from hemil.outcomes.task import Calibration, Outputs, Task
+from hemil.outcomes.task import Calibration, Outputs, Scores, Task
+
+
+def fit_ridge(x: np.ndarray, y: np.ndarray, penalty: float) -> np.ndarray:
+    """Return one column: the least-squares weights, then the intercept."""
+    centred = x - x.mean(0)
+    weights = np.linalg.solve(centred.T @ centred + penalty * np.eye(x.shape[1]), centred.T @ y)
+    return np.r_[weights, y.mean() - x.mean(0) @ weights][:, None]
 
 
 class Regression(Task):
@@ -47,6 +54,13 @@ class Regression(Task):
 
     def load_calibration(self, saved: dict[str, Any]) -> ValueCalibration:
         return ValueCalibration(self, **saved["calibration"])
+
+    def fit_linear(self, x: np.ndarray, y: np.ndarray, penalty: float) -> np.ndarray:
+        return fit_ridge(x, y, penalty)
+
+    def log_likelihood(self, scores: Scores, y: np.ndarray) -> float:
+        """Of normal errors, less a constant."""
+        return float(-len(y) / 2 * np.log(np.mean((y - scores[:, 0]) ** 2).clip(1e-300)))
 
     @property
     def metric_names(self) -> list[str]:

@@ -8,8 +8,9 @@ import numpy as np
 from hemil.outcomes.patients import Ids
 from hemil.outcomes.predictions import Predictions
 from hemil.outcomes.survival.calibration import RiskCalibration
+from hemil.outcomes.survival.estimators import fit_cox, partial_likelihood
 from hemil.outcomes.survival.metrics import RiskMetrics
-from hemil.outcomes.task import Columns, Outputs, Task
+from hemil.outcomes.task import Columns, Outputs, Scores, Task
 
 
 class Survival(Task):
@@ -63,6 +64,13 @@ class Survival(Task):
 
     def load_calibration(self, saved: dict[str, Any]) -> RiskCalibration:
         return RiskCalibration(self, **saved["calibration"])
+
+    def fit_linear(self, x: np.ndarray, y: np.ndarray, penalty: float) -> np.ndarray:
+        weights = fit_cox(x, y, penalty).coefficients
+        return np.r_[weights, -x.mean(0) @ weights][:, None]
+
+    def log_likelihood(self, scores: Scores, y: np.ndarray) -> float:
+        return partial_likelihood(scores[:, 0], y)
 
     @property
     def metric_names(self) -> list[str]:

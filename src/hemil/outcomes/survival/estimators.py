@@ -56,12 +56,22 @@ def fit_cox(x: Float[np.ndarray, "case feature"], y: Times, penalty: np.ndarray 
     return Cox(beta, np.linalg.inv(information))
 
 
+def _at_risk(risk: Float[np.ndarray, " case"], y: Times) -> Float[np.ndarray, " case"]:
+    """Return the summed hazard of those who are still followed at each case's time."""
+    order = np.argsort(y[:, 0])
+    return np.exp(risk[order])[::-1].cumsum()[::-1][np.searchsorted(y[order, 0], y[:, 0])]
+
+
+def partial_likelihood(risk: Float[np.ndarray, " case"], y: Times) -> float:
+    """Return its logarithm, with Breslow's ties."""
+    return float(y[:, 1] @ (risk - np.log(_at_risk(risk, y))))
+
+
 def baseline_hazard(risk: Float[np.ndarray, " case"], y: Times, times: np.ndarray) -> np.ndarray:
     """Return Breslow's cumulative hazard at `times`, of a case whose risk is 0."""
     order = np.argsort(y[:, 0])
-    time, event = y[order].T
-    at_risk = np.exp(risk[order])[::-1].cumsum()[::-1][np.searchsorted(time, time)]
-    return np.r_[0, np.cumsum(event / at_risk)][np.searchsorted(time, times, "right")]
+    steps = (y[:, 1] / _at_risk(risk, y))[order]
+    return np.r_[0, steps.cumsum()][np.searchsorted(y[order, 0], times, "right")]
 
 
 def kaplan_meier(y: Times, times: np.ndarray, *, of_censoring: bool = False) -> np.ndarray:

@@ -20,8 +20,8 @@ TIED_RISKS = 1e-8
 EVENTS_A_BLOCK = 256
 # A hazard ratio of fewer events has no interval worth the name.
 MIN_EVENTS = 5
-# Keeps the coefficient of a covariate's level with no event finite.
-COVARIATE_PENALTY = 1e-2
+# Holds back the coefficients of categories with hardly an event.
+COVARIATE_PENALTY = 1.0
 
 
 def count_pairs(y: Times, risk: np.ndarray, weights: np.ndarray) -> Float[np.ndarray, "2 case"]:
