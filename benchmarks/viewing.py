@@ -19,6 +19,7 @@ from playwright.sync_api import sync_playwright
 
 from hemil.cohort import SlideRow, Study
 from hemil.config import Config
+from hemil.outcomes import Classes
 from hemil.report.viewer import Source, ViewerServer
 from hemil.slide import prepare_slide, read_grid
 from hemil.store import Prediction, Results, write_prediction, write_table
@@ -78,7 +79,11 @@ def time_heatmap(results: Results) -> tuple[float, float]:
 
 def time_viewer(slide: Path, results: Results, repeats: int) -> list[float]:
     """Return the seconds to the first picture, each time with a new server and a new tab."""
-    study = Study([SlideRow("slide", "p", "c", path=slide, split="test")], CLASSES, "tumor", 4)
+    study = Study(
+        [SlideRow("slide", "p", "c", path=slide, split="test")],
+        Classes(name="label", classes=CLASSES, positive="tumor"),
+        4,
+    )
     read, times = partial(Source, {"": study}, results), []
     with sync_playwright() as playwright:
         browser = playwright.chromium.launch(executable_path=shutil.which("chromium"), args=QUIET)

@@ -123,11 +123,11 @@ def _predict(made, skill, lesion, excluded, flagged):
             for slide in (each for each in study.slides if each.slide_id not in excluded):
                 splits = ["val" if slide.is_training else slide.split]
                 for split in splits + ["val-sites"] * (slide.site_fold is not None):
-                    truth = np.array([name == slide.label for name in classes])
+                    truth = np.array([name == slide.outcome for name in classes])
                     odds = np.exp(rng.normal(size=len(classes)) + skill(model[1], split) * truth)
                     p = odds / odds.sum()
                     cells = (*model, slide.cohort, slide.slide_id, slide.patient_id, split)
-                    row = dict(zip(COLUMNS, (*cells, slide.label), strict=True))
+                    row = dict(zip(COLUMNS, (*cells, slide.outcome), strict=True))
                     row |= {f"p_{name}": share for name, share in zip(classes, p, strict=True)}
                     row["predicted"] = classes[p.argmax()]
                     row["flags"] = "folds disagree" if slide.slide_id in flagged else ""

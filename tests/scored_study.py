@@ -21,7 +21,7 @@ def make_slides(classes, n_patients=48, cohort="main"):
                 slide_id=f"{cohort}{number:03d}-{part}",
                 patient_id=f"{cohort}{number:03d}",
                 cohort=cohort,
-                label=classes[number % len(classes)],
+                outcome=classes[number % len(classes)],
                 split="test" if tested else "train",
                 fold=None if tested else number // 12 % N_FOLDS,
                 site=f"site{number % 4}",
@@ -39,9 +39,10 @@ def write_scored_study(root, slides, classes, models=(("net", "gat"), ("net", "m
         calibration = ClassCalibration(classes_task(classes), 1, [0] * n, threshold, [1] * n)
         write_json(results.model(encoder, aggregator) / "model.json", calibration.to_json())
         for slide in slides:
-            signal = np.array([name == slide.label for name in classes]) * 3 / (1 + rank)
+            signal = np.array([name == slide.outcome for name in classes]) * 3 / (1 + rank)
             folds = softmax(signal + 2 * rng.normal(size=(N_FOLDS, len(classes))), axis=1)
             row = {**vars(slide), "encoder": encoder, "aggregator": aggregator}
+            row["label"] = slide.outcome
             if slide.is_training:
                 own = row | _verdict(folds[0], classes) | {"split": "val"}
                 tables["predictions"].append(own)
@@ -54,7 +55,7 @@ def write_scored_study(root, slides, classes, models=(("net", "gat"), ("net", "m
     columns += ["predicted", *(f"p_{name}" for name in classes), "fold"]
     for name, rows in tables.items():
         write_table(root / f"{name}.tsv", columns, rows)
-    return Study(slides, classes, classes[1] if len(classes) == 2 else None, N_FOLDS), results
+    return Study(slides, classes_task(classes), N_FOLDS), results
 
 
 def _verdict(probabilities, classes):

@@ -3,7 +3,7 @@
 import csv
 from pathlib import Path
 
-from hemil.cohort import load_study, save_splits
+from hemil.cohort import load_study, read_sheets, save_splits
 from hemil.config import parse_config
 from hemil.store import Results
 
@@ -42,10 +42,18 @@ def patients(counts: dict[str, int], prefix: str = "", n_slides: int = 1, **cell
     ]
 
 
-def study_of(folder: Path, *sheets: list[dict], label: str = "label", **evaluation):
+def rows_of(paths):
+    """Return the rows of some sheets, each with its label."""
+    sheets = read_sheets(paths, parse_config({}).named_targets)
+    return [row.but(outcome=sheets.readers[""].outcomes.get(row.slide_id)) for row in sheets.rows]
+
+
+def study_of(folder: Path, *sheets: list[dict], label=None, config=None, **evaluation):
     """Load the sheets as a study and save its splits, as a run does."""
     paths = [write_sheet(folder / f"cohort{i}.tsv", rows) for i, rows in enumerate(sheets)]
-    config = parse_config({"samples": paths, "label": label, "evaluation": evaluation})
+    config = parse_config(
+        {"samples": paths, "label": label, "evaluation": evaluation, **(config or {})}
+    )
     results = Results(folder / "results")
     study = load_study(config, results)
     save_splits(study, config, results)

@@ -1,8 +1,8 @@
 import pytest
 
-from hemil.cohort.classes import choose_positive
 from hemil.config import load_config
 from hemil.errors import HemilError
+from hemil.outcomes.classes.positive import choose_positive
 
 
 @pytest.mark.parametrize(

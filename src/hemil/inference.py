@@ -9,21 +9,21 @@ import torch
 
 from hemil.api import check_colour_rule, scale_for, usable_threads
 from hemil.cohort import SlideRow, Study, read_sheets
-from hemil.cohort.intake.catalogue import FEATURE_SUFFIXES, Catalogue, find_files
-from hemil.cohort.review import missing_inputs
+from hemil.cohort.checks import missing_inputs
+from hemil.cohort.intake.slide_index import FEATURE_SUFFIXES, SlideIndex, find_files
 from hemil.cohort.sheets import group_rows
-from hemil.cohort.words import name_key, refuse
 from hemil.config import Config, EncoderSettings
 from hemil.config.slides import MAX_MPP, MIN_MPP
 from hemil.engine.fingerprints import fingerprint
 from hemil.engine.plan import new_run, product
 from hemil.engine.scheduling import Schedule
 from hemil.engine.stamps import Stamp
-from hemil.errors import HemilError
+from hemil.errors import HemilError, refuse
 from hemil.evaluate import write_predictions
 from hemil.mil import Model, load_model
 from hemil.progress import Progress
 from hemil.slide.discovery import IMAGE_SUFFIXES, slide_files, without_previews
+from hemil.spelling import name_key
 from hemil.stages.common.earlier import keep_earlier_predictions
 from hemil.stages.common.ownership import adopt, open_ledger, protect_users_files, read_provenance
 from hemil.stages.common.plan import StudyPlan
@@ -60,7 +60,7 @@ def _rows(source: Path, takes_features: bool) -> Iterator[SlideRow]:
     if not source.exists():
         raise HemilError(f"There is no {source}. Name slides, folders of slides, or sheets.")
     if source.suffix.lower() in SHEET_SUFFIXES:
-        yield from read_sheets([source])
+        yield from read_sheets([source]).rows
         return
     source, suffixes = source.absolute(), FEATURE_SUFFIXES if takes_features else IMAGE_SUFFIXES
     is_folder = source.is_dir() and source.suffix.lower() != ".zarr"
@@ -69,7 +69,7 @@ def _rows(source: Path, takes_features: bool) -> Iterator[SlideRow]:
     files = without_previews(root, files)
     if not files:
         raise HemilError(f"{source} holds no file that ends in {', '.join(suffixes)}.")
-    catalogue = Catalogue(root, files, suffixes)
+    catalogue = SlideIndex(root, files, suffixes)
     for file in files:
         slide_id = catalogue.slide_id(file)
         row = SlideRow(slide_id, slide_id, root.name, place=str(file))
@@ -80,7 +80,7 @@ def _study(model: Model, sources: list[Path], mpp: float | None) -> Study:
     if mpp is not None and not MIN_MPP <= mpp <= MAX_MPP:
         raise HemilError(f"--mpp is {mpp}; it must lie between {MIN_MPP} and {MAX_MPP}.")
     rows = [
-        replace(row, split="unlabelled", mpp=row.mpp or scale_for(row.path, mpp))
+        replace(row, split="unlabelled", fold=None, mpp=row.mpp or scale_for(row.path, mpp))
         for source in sources
         for row in _rows(source, takes_features=model.encoder_folder is None)
     ]
@@ -92,7 +92,7 @@ def _study(model: Model, sources: list[Path], mpp: float | None) -> Study:
     ]
     refuse(repeats, "the slides")
     rows.sort(key=lambda row: row.slide_id)
-    return Study(rows, model.classes, model.positive, len(model.folds))
+    return Study(rows, model.task, len(model.folds))
 
 
 def _plan(model: Model, folder: Path, study: Study, out: Path) -> StudyPlan:

@@ -2,6 +2,9 @@
 
 import re
 import unicodedata
+from collections import Counter
+from collections.abc import Callable, Iterable
+from typing import Any
 
 _MISSING = re.compile(
     r"#?n[./]?a\.?|nan|<na>|null|\\n|missing|unknown|'?-{2,3}|[.?\u2013\u2014]"
@@ -35,3 +38,18 @@ def label_key(text: str) -> str:
 def looks_missing(text: str) -> bool:
     """Whether some program or person writes this for "no value"."""
     return _MISSING.fullmatch(text) is not None
+
+
+def is_empty(text: str) -> bool:
+    """For columns of files, numbers and splits, where `NA` cannot be anything but empty."""
+    return text.lower() in ("", "-", "none") or looks_missing(text)
+
+
+def spell_alike(texts: Iterable[tuple[Any, str]], key: Callable[[str], str]) -> dict[str, str]:
+    """Give texts with one key one spelling: the commonest among those of the lowest rank."""
+    counts = Counter(texts)
+    chosen: dict[str, str] = {}
+    return {
+        text: chosen.setdefault(key(text), " ".join(text.split()))
+        for _, text in sorted(counts, key=lambda k: (k[0], -counts[k], k[1].swapcase()))
+    }

@@ -82,7 +82,7 @@ def test_copies_share_split_and_fold(tmp_path, column, suffix, write, is_added_l
     assert all(found[row["slide_id"]] == found[f"copy{row['slide_id']}"] for row in rows)
     assert before.items() <= found.items()
     assert (len(set(found.values())), study.obstacles) == (5, [])
-    assert any("a0-0 = copya0-0" in warning for warning in study.warnings)
+    assert any("a0-0 = copya0-0" in warning.text for warning in study.warnings)
 
 
 def write_tissue(path, number):
@@ -153,7 +153,7 @@ def test_a_scanner_that_tells_the_label_is_held_out(tmp_path, column, scales, n_
 
     study = opened(tmp_path, cohort(tmp_path, column, write=write))
 
-    assert "confounded with scanner" in study.warnings[0]
+    assert "confounded with scanner" in study.warnings[0].text
     assert study.n_site_folds == n_folds
     assert len({(s.scanner, s.site_fold) for s in study.slides if s.is_training}) == len(scales)
 
@@ -167,4 +167,4 @@ def test_with_no_scale_the_step_stands_for_the_scanner(tmp_path, steps, is_confo
 
     study = opened(tmp_path, cohort(tmp_path, "features", write=write))
 
-    assert ("confounded with scanner" in study.warnings[0]) == is_confounded
+    assert ("confounded with scanner" in study.warnings[0].text) == is_confounded

@@ -5,10 +5,9 @@ from collections import Counter
 
 import pytest
 import yaml
-from sheet_factory import touch
+from sheet_factory import rows_of, touch
 
 from hemil.cli import main
-from hemil.cohort import read_sheets
 from hemil.commands.init import init_study
 from hemil.config import load_config, parse_config
 from hemil.errors import HemilError
@@ -25,11 +24,11 @@ def init(folder, files, *tables, **options):
         if isinstance(table, str):
             paths[-1].write_text(table)
     init_study(touch(folder / "slides", *files), paths, folder / "study", **options)
-    return {row.slide_id: row for row in read_sheets([folder / "study/config/samples.tsv"])}
+    return {row.slide_id: row for row in rows_of([folder / "study/config/samples.tsv"])}
 
 
 def labels(rows):
-    return {slide_id: row.label for slide_id, row in rows.items()}
+    return {slide_id: row.outcome for slide_id, row in rows.items()}
 
 
 def records(path, delimiter=","):
@@ -48,7 +47,7 @@ def test_camelyon16_gets_its_labels_and_official_split(tmp_path, sheets, name):
 
     rows = init(tmp_path, [row["image"] for row in truth], sheets / name)
 
-    assert {row.path.name: row.label.removesuffix("_tissue") for row in rows.values()} == {
+    assert {row.path.name: row.outcome.removesuffix("_tissue") for row in rows.values()} == {
         row["image"]: row["type"] for row in truth
     }
     assert Counter(row.split for row in rows.values()) == {"train": 270, "test": 129}
@@ -59,7 +58,7 @@ def test_a_table_with_no_header_keeps_its_first_row(tmp_path, sheets, capsys):
 
     rows = init(tmp_path, [row["image"] for row in truth], sheets / "camelyon16_GT.csv")
 
-    assert {row.path.name: row.label.lower() for row in rows.values()} == {
+    assert {row.path.name: row.outcome.lower() for row in rows.values()} == {
         row["image"]: row["type"] for row in truth
     }
     assert "1 row with no slide, left out: 'Test_049'" in capsys.readouterr().out
@@ -70,7 +69,7 @@ def test_stamps_two_tables_are_joined_by_patient(tmp_path, sheets):
 
     rows = init(tmp_path, files, sheets / "data_CLINI.xlsx", sheets / "data_SLIDE.csv")
 
-    assert [(row.patient_id, row.label) for row in rows.values()] == [
+    assert [(row.patient_id, row.outcome) for row in rows.values()] == [
         ("Patient_1", "a"),
         ("Patient_1", "a"),
         ("Patient_2", None),
@@ -87,7 +86,7 @@ def test_gdc_manifests_are_labelled_by_name(tmp_path, sheets):
 
     rows = init(tmp_path, truth, *(sheets / name for name in MANIFESTS))
 
-    found = {"/".join(row.path.parts[-2:]): (row.label, row.patient_id) for row in rows.values()}
+    found = {"/".join(row.path.parts[-2:]): (row.outcome, row.patient_id) for row in rows.values()}
     assert found == truth
 
 
@@ -98,7 +97,7 @@ def test_slideflows_table_gives_patient_site_and_label(tmp_path, sheets):
         tmp_path, [f"{r['slide']}.svs" for r in truth], sheets / "slideflow_lung_labels.csv"
     )
 
-    assert {(r.patient_id, r.label, r.site, r.slide_id) for r in rows.values()} == {
+    assert {(r.patient_id, r.outcome, r.site, r.slide_id) for r in rows.values()} == {
         tuple(row.values()) for row in truth
     }
 
@@ -125,7 +124,10 @@ def test_a_tcga_biotab_table_has_three_header_lines(tmp_path, column, slides):
 
     rows = init(tmp_path, files, biotab, *slides, label_column=column).values()
 
-    assert {r.patient_id: r.label for r in rows} == {"TCGA-05-4244": "Acinar", "TCGA-06-0001": None}
+    assert {r.patient_id: r.outcome for r in rows} == {
+        "TCGA-05-4244": "Acinar",
+        "TCGA-06-0001": None,
+    }
     assert len(read_table(tmp_path / "study/config/unmatched.tsv")) == 1
 
 
@@ -193,7 +195,7 @@ def test_a_study_is_never_overwritten(tmp_path):
 
     with pytest.raises(HemilError, match="already holds a study"):
         init(tmp_path, ["a.svs"], "slide,label\na,y\n")
-    assert read_sheets([tmp_path / "study/config/samples.tsv"])[0].label == "x"
+    assert rows_of([tmp_path / "study/config/samples.tsv"])[0].outcome == "x"
 
 
 def test_the_config_shows_the_true_defaults(tmp_path):
@@ -214,5 +216,5 @@ def test_feature_files_inside_a_study_move_with_it(tmp_path, monkeypatch):
 
     study = (tmp_path / "old").rename(tmp_path / "new")
     assert load_config(study / "config/config.yaml").encoders[0].kind == "imported"
-    rows = read_sheets([study / "config/samples.tsv"])
+    rows = rows_of([study / "config/samples.tsv"])
     assert [row.features for row in rows] == [study / "bags/a.h5", study / "bags/b.zarr"]

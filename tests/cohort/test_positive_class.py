@@ -1,6 +1,6 @@
 import pytest
 
-from hemil.cohort.classes import choose_positive
+from hemil.outcomes.classes.positive import choose_positive
 
 
 @pytest.mark.parametrize(

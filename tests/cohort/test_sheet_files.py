@@ -9,9 +9,8 @@ import openpyxl
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
-from sheet_factory import touch, write_sheet
+from sheet_factory import rows_of, touch, write_sheet
 
-from hemil.cohort import read_sheets
 from hemil.errors import HemilError
 
 PLAIN = "path,patient_id,label,mpp\na.svs,007,Tumör,0.25\nb.svs,NA,None,\n"
@@ -25,7 +24,7 @@ def read(folder, content, name="sheet.csv"):
 
 
 def cells(path):
-    return [(row.slide_id, row.patient_id, row.label, row.mpp) for row in read_sheets([path])]
+    return [(row.slide_id, row.patient_id, row.outcome, row.mpp) for row in rows_of([path])]
 
 
 def workbook(folder, rows, change=lambda sheet: None):
@@ -121,7 +120,7 @@ def test_a_patient_merged_over_two_rows_has_both_slides(tmp_path):
 
     path = workbook(tmp_path, rows, lambda sheet: sheet.merge_cells("B2:B3"))
 
-    assert [row.patient_id for row in read_sheets([path])] == ["P1", "P1"]
+    assert [row.patient_id for row in rows_of([path])] == ["P1", "P1"]
 
 
 @pytest.mark.parametrize(
@@ -134,7 +133,7 @@ def test_a_patient_merged_over_two_rows_has_both_slides(tmp_path):
 )
 def test_a_cell_that_the_spreadsheet_spoilt_is_refused(tmp_path, value, message):
     with pytest.raises(HemilError, match=f"row 2: patient_id .*{message}"):
-        read_sheets([workbook(tmp_path, [["path", "patient_id"], ["a.svs", value]])])
+        rows_of([workbook(tmp_path, [["path", "patient_id"], ["a.svs", value]])])
 
 
 @pytest.mark.parametrize(
@@ -161,7 +160,7 @@ def test_a_vast_workbook_is_refused_unloaded(tmp_path, monkeypatch, old, new, me
     monkeypatch.setattr(openpyxl, "load_workbook", None)
 
     with pytest.raises(HemilError, match=f"too large.*{message}"):
-        read_sheets([tmp_path / "vast.xlsx"])
+        rows_of([tmp_path / "vast.xlsx"])
 
 
 def test_rows_that_are_only_formatted_are_not_loaded(tmp_path, monkeypatch):
@@ -175,7 +174,7 @@ def test_rows_that_are_only_formatted_are_not_loaded(tmp_path, monkeypatch):
         openpyxl, "load_workbook", lambda *a, **k: books.append(load(*a, **k)) or books[-1]
     )
 
-    assert [row.place[-5:] for row in read_sheets([path])] == ["row 2", "row 4"]
+    assert [row.place[-5:] for row in rows_of([path])] == ["row 2", "row 4"]
     assert set(books[0].active.row_dimensions) == {2, 4}
 
 
@@ -193,7 +192,7 @@ def test_two_worksheets_of_slides_are_refused_unless_one_is_hidden(tmp_path):
         other.sheet_state = state
 
     with pytest.raises(HemilError, match="'Sheet', 'old'"):
-        read_sheets([workbook(tmp_path, [["path"], ["a.svs"]], add)])
+        rows_of([workbook(tmp_path, [["path"], ["a.svs"]], add)])
     path = workbook(tmp_path, [["path"], ["a.svs"]], lambda sheet: add(sheet, "hidden"))
     assert cells(path) == [("a", "a", None, None)]
 
@@ -204,7 +203,11 @@ def test_two_worksheets_of_slides_are_refused_unless_one_is_hidden(tmp_path):
 )
 def test_any_text_in_a_cell_survives(texts, form):
     rows = [
-        {"path": f"{i}.svs", "label": f"{i}:{'_'.join(text.split())}", "notes": text}
+        {
+            "path": f"{i}.svs",
+            "label": f"{i}:{'_'.join(text.replace('|', '').split())}",
+            "notes": text,
+        }
         for i, text in enumerate(texts)
     ]
     with tempfile.TemporaryDirectory() as name:
@@ -212,7 +215,7 @@ def test_any_text_in_a_cell_survives(texts, form):
         if form == "xlsx":
             path = workbook(Path(name), [list(rows[0]), *(list(row.values()) for row in rows)])
 
-        assert [row.label for row in read_sheets([path])] == [row["label"] for row in rows]
+        assert [row.outcome for row in rows_of([path])] == [row["label"] for row in rows]
 
 
 @given(st.integers(0, len(PLAIN)), st.binary(max_size=4), st.sampled_from(["a.csv", "a.xlsx"]))

@@ -6,15 +6,15 @@ from collections import Counter
 from itertools import permutations
 
 import pytest
-from sheet_factory import patients, study_of, touch, write_sheet
+from sheet_factory import patients, rows_of, study_of, touch, write_sheet
 
-from hemil.cohort import read_sheets, sheets
+from hemil.cohort import sheets
 from hemil.errors import HemilError
 from hemil.store import read_table
 
 
 def read(folder, rows):
-    return read_sheets([write_sheet(folder / "lung.tsv", rows)])
+    return rows_of([write_sheet(folder / "lung.tsv", rows)])
 
 
 def test_ids_and_labels_that_look_like_numbers_stay_text(tmp_path):
@@ -22,7 +22,7 @@ def test_ids_and_labels_that_look_like_numbers_stay_text(tmp_path):
 
     study = study_of(tmp_path, rows)
 
-    assert Counter(slide.label for slide in study.slides) == {"0": 1, "1": 2}
+    assert Counter(slide.outcome for slide in study.slides) == {"0": 1, "1": 2}
     saved = read_table(tmp_path / "results" / "splits.tsv")
     assert [(row["slide_id"], row["patient_id"]) for row in saved] == [
         (name, name) for name in ("007", "07", "7")
@@ -70,7 +70,7 @@ def test_all_problems_of_all_sheets_are_listed_at_once(tmp_path):
     (tmp_path / "gone.svs").unlink()
 
     with pytest.raises(HemilError) as error:
-        read_sheets([path, tmp_path / "absent.tsv"])
+        rows_of([path, tmp_path / "absent.tsv"])
 
     for part in (
         "Fix 7 problems",
@@ -90,7 +90,7 @@ def test_a_class_has_one_spelling_in_any_order_of_rows(tmp_path):
     for order in permutations(range(4)):
         rows = read(tmp_path, [{"slide_id": str(i), "label": labels[i]} for i in order])
 
-        assert [row.label for row in rows] == ["tumor", "tumor", "1", "1"]
+        assert [row.outcome for row in rows] == ["tumor", "tumor", "1", "1"]
 
 
 def test_a_patient_number_written_as_a_float_is_the_same_patient(tmp_path):
@@ -136,7 +136,7 @@ def test_a_tcga_barcode_gives_patient_and_site(tmp_path):
 def test_sheets_of_one_name_are_two_cohorts(tmp_path):
     paths = [write_sheet(tmp_path / name / "samples.tsv", [{"slide_id": name}]) for name in "ab"]
 
-    assert [row.cohort for row in read_sheets(paths)] == ["a-samples", "b-samples"]
+    assert [row.cohort for row in rows_of(paths)] == ["a-samples", "b-samples"]
 
 
 def test_too_many_rows_are_refused_with_the_limit(tmp_path, monkeypatch):

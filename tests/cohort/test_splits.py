@@ -32,7 +32,7 @@ def random_rows(rng, prefix="", n_sites=14):
 def places_of(study, column):
     found = defaultdict(set)
     for slide in study.slides:
-        if slide.label:
+        if slide.outcome:
             found[getattr(slide, column)].add((slide.split, slide.fold))
     return found
 
@@ -53,7 +53,7 @@ def test_nothing_straddles_in_any_order_of_rows(tmp_path, seed, group_by):
     for column in {"patient_id", "site" if group_by == "site" else "patient_id"}:
         assert {len(found) for found in places_of(study, column).values()} == {1}
     assert places(study) == places(shuffled)
-    assert all((slide.split == "unlabelled") == (slide.label is None) for slide in study.slides)
+    assert all((slide.split == "unlabelled") == (slide.outcome is None) for slide in study.slides)
     assert all((slide.split == "train") == (slide.fold is not None) for slide in study.slides)
     saved = [(tmp_path / name / "results/assignments.json").read_bytes() for name in "ab"]
     assert saved[0] == saved[1]
@@ -74,11 +74,11 @@ def test_splits_stay_stratified_and_patients_stay_put_as_a_study_grows(tmp_path,
         assert before.items() <= places(study).items()
         before = places(study)
         for label in "abc":
-            sizes = [count(study, label=label, fold=fold) for fold in range(n_folds)]
+            sizes = [count(study, outcome=label, fold=fold) for fold in range(n_folds)]
             assert max(sizes) - min(sizes) <= 1
             for cohort in ("cohort0", "cohort1"):
-                share = fraction * count(study, label=label, cohort=cohort)
-                n_test = count(study, label=label, cohort=cohort, split="test")
+                share = fraction * count(study, outcome=label, cohort=cohort)
+                n_test = count(study, outcome=label, cohort=cohort, split="test")
                 assert abs(n_test - share) <= 0.5 + 1e-9
 
 
@@ -160,7 +160,7 @@ def test_a_test_slide_that_joins_a_training_patient_is_named(tmp_path):
     study = study_of(tmp_path, rows)
 
     assert places(study)[test.slide_id] == places(study)[train.slide_id] == ("train", train.fold)
-    assert any(f"sheets now give ('{test.slide_id}')" in text for text in study.warnings)
+    assert any(f"sheets now give ('{test.slide_id}')" in text.text for text in study.warnings)
 
 
 def test_a_record_of_the_first_format_is_followed(tmp_path):
@@ -219,7 +219,7 @@ def test_folds_that_lack_a_class_of_a_new_label_are_redrawn_but_the_test_is_not(
     study = study_of(tmp_path, rows, label="rare")
 
     assert not study.obstacles
-    assert [count(study, label="yes", fold=fold) for fold in range(4)] == [2, 2, 2, 2]
+    assert [count(study, outcome="yes", fold=fold) for fold in range(4)] == [2, 2, 2, 2]
     assert all(slide.split == first[slide.slide_id][0] for slide in study.slides)
 
 
@@ -254,8 +254,8 @@ def test_a_patient_in_a_test_cohort_is_never_trained_on_in_another(tmp_path):
 
     assert places(study)[trained.slide_id] == ("test", None)
     assert places(study)["again"] == ("unlabelled", None)
-    assert any("cohorts share 1 patient" in warning for warning in study.warnings)
-    assert any("1 slide changed between training and test" in text for text in study.warnings)
+    assert any("cohorts share 1 patient" in warning.text for warning in study.warnings)
+    assert any("1 slide changed between training and test" in text.text for text in study.warnings)
 
 
 def test_val_rows_make_one_fold(tmp_path):

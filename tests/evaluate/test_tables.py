@@ -74,7 +74,7 @@ def test_a_site_of_one_class_has_an_accuracy_and_no_auc(tmp_path):
 
 
 def test_cohorts_of_one_class_are_also_pooled(tmp_path):
-    evaluate(tmp_path, [replace(slide, cohort=slide.label) for slide in make_slides(CLASSES)])
+    evaluate(tmp_path, [replace(slide, cohort=slide.outcome) for slide in make_slides(CLASSES)])
     found = rows(tmp_path, aggregator="gat", split="test", level="slide", metric="auc")
     assert {row["cohort"]: bool(row["value"]) for row in found} == {
         "(all)": True,
@@ -97,7 +97,7 @@ def test_a_new_cohort_changes_no_other_cohorts_rows(tmp_path):
 )
 def test_a_patient_with_two_labels_is_noted(tmp_path, classes, n, note):
     slides = make_slides(classes)
-    slides[0] = replace(slides[0], label=classes[1])
+    slides[0] = replace(slides[0], outcome=classes[1])
     evaluate(tmp_path, slides, classes)
     [line] = rows(tmp_path, aggregator="gat", split="val", level="patient", metric="auc")
     assert line["n"] == n
@@ -142,7 +142,7 @@ def test_outlines_score_the_slides_whose_lesions_are_known(tmp_path):
         "contradicts": ("normal", outline, [0.0, 1.0, 1.0]),
     }
     slides = [
-        replace(base, slide_id=name, patient_id=name, label=label, annotation=annotation)
+        replace(base, slide_id=name, patient_id=name, outcome=label, annotation=annotation)
         for name, (label, annotation, _) in cases.items()
     ]
     study, results = write_scored_study(tmp_path, slides, CLASSES, [("net", "gat")])

@@ -42,7 +42,7 @@ def finished_study(root, encoder="imported", cohort="main", **paper):
     rng = np.random.default_rng(0)
     for slide in slides:
         features = rng.normal(scale=0.01, size=(3, 50))
-        features[0, 0] += 10 * (slide.label == "b")
+        features[0, 0] += 10 * (slide.outcome == "b")
         write_bag(results.bag("net", slide.slide_id), Bag(features, COORDS, 32))
     return study, config, results
 
@@ -86,7 +86,7 @@ def test_outlines_give_the_classes_of_both_figures(tmp_path):
     pixels = np.random.default_rng(0).integers(100, 200, (64, 128, 3), np.uint8)
     tifffile.imwrite(path, pixels, tile=(32, 32), photometric="rgb")
     slides = [
-        replace(slide, path=path, mpp=0.5, annotation=outline if slide.label == "b" else None)
+        replace(slide, path=path, mpp=0.5, annotation=outline if slide.outcome == "b" else None)
         for slide in study.slides
     ]
     for slide in slides:

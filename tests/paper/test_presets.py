@@ -100,7 +100,7 @@ def test_the_manuals_lung_sheet_has_patients_and_sites(shared, monkeypatch, tmp_
         for name in ("LUAD", "LUSC")
     }
     study = study_from_the_manual("tcga-nsclc", labels, monkeypatch, tmp_path)
-    assert Counter(slide.label for slide in study.slides) == {"LUAD": 541, "LUSC": 512}
+    assert Counter(slide.outcome for slide in study.slides) == {"LUAD": 541, "LUSC": 512}
     assert len({slide.patient_id for slide in study.slides}) < len(study.slides)
     assert (study.n_folds, study.positive) == (4, "LUSC")
     assert study.n_site_folds > 0

@@ -16,6 +16,7 @@ from PIL import Image
 from hemil.cohort import SlideRow, Study, load_study
 from hemil.commands.view import read_study
 from hemil.engine.fingerprints import fingerprint
+from hemil.outcomes import Classes
 from hemil.store import (
     Prediction,
     Results,
@@ -186,7 +187,11 @@ def test_the_overlay_lands_on_its_tile_at_two_zoom_levels(page, tmp_path, monkey
     row = dict(zip(("encoder", "aggregator", "slide_id"), key, strict=True))
     row |= {"split": "test", "predicted": "yes", "p_no": 0, "p_yes": 1}
     write_table(tmp_path / "predictions.tsv", [*row, "patient_id", "cohort", "label"], [row])
-    study = Study([SlideRow("a", "a", "c", path=tmp_path, split="test")], ["no", "yes"], "yes", 4)
+    study = Study(
+        [SlideRow("a", "a", "c", path=tmp_path, split="test")],
+        Classes(name="label", classes=["no", "yes"], positive="yes"),
+        4,
+    )
 
     sides = []
     with serving(reader_of((study, None, results))) as server:

@@ -1,8 +1,8 @@
 """Which files in a folder are slides."""
 
 import pytest
+from sheet_factory import rows_of
 
-from hemil.cohort import read_sheets
 from hemil.commands.init import init_study
 from hemil.slide.discovery import without_previews
 
@@ -42,5 +42,5 @@ def test_init_lists_pictures_and_unsupported_scans(tmp_path, slides, others):
         (tmp_path / "in" / name).touch()
     (table := tmp_path / "labels.csv").write_text("slide,label\na,x\nb,y\nc,y\n")
     init_study(tmp_path / "in", [table], tmp_path / "study")
-    rows = read_sheets([tmp_path / "study/config/samples.tsv"])
+    rows = rows_of([tmp_path / "study/config/samples.tsv"])
     assert [(row.path or row.features).name for row in rows] == slides

@@ -18,6 +18,7 @@ from hemil.cohort import SlideRow, Study
 from hemil.config import MaskSettings, TileSettings
 from hemil.errors import UnusableSlide
 from hemil.evaluate.localisation import read_lesions
+from hemil.outcomes import Classes
 from hemil.slide import open_slide, read_tiles, tile_slide
 from hemil.slide.tiff_level import TiffLevel
 
@@ -90,8 +91,10 @@ def test_outlines_are_never_laid_on_a_scene_by_guess(tmp_path, prepare, results)
     (outline := tmp_path / "a.geojson").write_text(json.dumps(square))
     assert "which it was drawn on" in prepare(path, region=outline).reason
     assert prepare(path).status == "ok"
-    row = SlideRow(path.stem, "p", "c", label="yes", path=path, annotation=outline)
-    assert "several scenes" in read_lesions(Study([row], ["no", "yes"], "yes", 2), row, results)
+    row = SlideRow(path.stem, "p", "c", outcome="yes", path=path, annotation=outline)
+    assert "several scenes" in read_lesions(
+        Study([row], Classes(name="label", classes=["no", "yes"], positive="yes"), 2), row, results
+    )
 
 
 def test_a_scene_without_a_level_is_resampled(tmp_path):

@@ -84,7 +84,7 @@ def test_a_copy_is_whole_and_passes_its_record_on(tmp_path, encoder, trained_on)
     copy, weights = tmp_path / "b/results/encoders/earlier", "model.safetensors"
 
     assert (copy / weights).read_bytes() == (encoder / weights).read_bytes()
-    assert not any("Encoder" in warning for warning in plan.study.warnings)
+    assert not any("Encoder" in warning.text for warning in plan.study.warnings)
     with pytest.raises(HemilError, match="test patients"):
         plan_with(tmp_path / "c", copy, patient_id=trained_on["patient_id"])
 
@@ -93,7 +93,7 @@ def test_a_models_copy_names_nobody_and_is_checked_by_content(tmp_path, study, t
     folder = study / IN_MODEL
 
     assert trained_on["patient_id"] not in (folder / "encoder.json").read_text()
-    assert "may still have seen" in plan_with(tmp_path / "b", folder).study.warnings[-1]
+    assert "may still have seen" in plan_with(tmp_path / "b", folder).study.warnings[-1].text
     with pytest.raises(HemilError, match="test patients"):
         plan_with(tmp_path / "b", folder, path=trained_on["path"])
     forget(folder, "contents")

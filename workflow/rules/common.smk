@@ -52,7 +52,7 @@ class HemilRun:
             self.config, self.results = self.read_config()
         except HemilError as error:
             self.stop(error)
-        self.target = "targets/{target}/" if getattr(self.config, "targets", None) else ""
+        self.target = "targets/{target}/" if self.config.targets else ""
         self.cores = self.granted("_cores") or 1
         self.gpus = visible_gpus(self.granted("gpu")) if workflow.is_main_process else []
         self.image = self.find_image()
@@ -127,7 +127,7 @@ class HemilRun:
             )
         except HemilError as error:
             self.stop(error)
-        for warning in schedule.plan.study.warnings:
+        for warning in schedule.plan.study.all_warnings:
             logger.warning(str(warning))
         with suppress(OSError):  # A graph of someone else's study needs no receipts.
             for receipt in schedule.finished:

@@ -1,15 +1,15 @@
 """Which column of a sheet is which. A column that is missed can let a patient leak into a test."""
 
 import difflib
+from collections.abc import Collection
 
+from hemil.cohort.header import Table
 from hemil.cohort.study import Split
-from hemil.cohort.tables import Table
 from hemil.errors import HemilError
 from hemil.spelling import column_key
-from hemil.wording import quoted
 
 COLUMNS = (
-    *("slide_id", "patient_id", "path", "label", "split", "cohort"),
+    *("slide_id", "patient_id", "path", "split", "fold", "cohort"),
     *("site", "mpp", "mask", "annotation", "features"),
 )
 # As `column_key` gives them, the most telling first.
@@ -40,14 +40,14 @@ def holds_splits(table: Table, index: int) -> bool:
     return any(found) and (all(found) or column_key(table.columns[index]) in SPLIT_NAMES)
 
 
-def find_columns(table: Table, label: str) -> tuple[dict[str, int], list[str]]:
+def find_columns(table: Table, outcomes: Collection[str]) -> tuple[dict[str, int], list[str]]:
     """Return the index of each known column that the sheet has, and notes for its owner."""
-    named = {name: table.find(label if name == "label" else name) for name in COLUMNS}
-    found = {name: index for name, index in named.items() if index is not None}
+    found = {name: index for name in COLUMNS if (index := table.find(name)) is not None}
+    taken = {*found.values(), *map(table.find, outcomes)}
     others = {
         column_key(name): index
         for index, name in enumerate(table.columns)
-        if name and index not in found.values()
+        if name and index not in taken
     }
     notes = []
 
@@ -69,21 +69,13 @@ def find_columns(table: Table, label: str) -> tuple[dict[str, int], list[str]]:
     for name in COLUMNS:
         if name in found or name == "slide_id":
             continue
-        wanted = label if name == "label" else name
-        for key in difflib.get_close_matches(column_key(wanted), others, n=1, cutoff=0.8):
+        for key in difflib.get_close_matches(column_key(name), others, n=1, cutoff=0.8):
             if name in ("patient_id", "split"):
                 raise HemilError(
                     f"{table.path} has no `{name}` column, but has '{table.columns[others[key]]}'. "
                     f"Name it `{name}`; or, if it is something else, add an empty `{name}` column."
                 )
-            notes.append(_ignored(table, others[key], wanted))
-    if "fold" in others:
-        notes.append(f"{table.path}: column 'fold' is ignored; hemil draws its own folds.")
-    if "label" not in found:
-        notes.append(
-            f"{table.path} has no column '{label}', so its slides have no label. "
-            f"Its columns are {quoted(filter(None, table.columns), 20)}."
-        )
+            notes.append(_ignored(table, others[key], name))
     return found, notes
 
 

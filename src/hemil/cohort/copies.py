@@ -3,7 +3,6 @@
 import re
 from collections import Counter
 from collections.abc import Hashable, Iterator
-from dataclasses import replace
 from functools import partial
 
 from hemil.cohort.draws import REDRAW, Draws
@@ -12,11 +11,9 @@ from hemil.cohort.sheets import group_rows, link_rows
 from hemil.cohort.study import SlideRow
 from hemil.errors import refuse
 from hemil.spelling import name_key, value_key
+from hemil.warning import StudyWarning
 from hemil.wording import counted, quoted, some
 
-COPIES = "Some slides are copies of one another"
-MISLABELLED = "Copies of one slide have different labels"
-PARTED = "Patients who may be one person are in different splits"
 MAX_SLIDES_A_PATIENT = 12
 MIN_PATIENTS = 6
 MAX_LOOKALIKES = 4
@@ -27,47 +24,55 @@ _CASE_END = re.compile(r"\d(?=[\W_]|(?:[a-z]\d{0,2})?$)")
 _ID_PARTS = re.compile(r"[^\W\d_]+|\d+")
 
 
-def join_patients(rows: list[SlideRow], draws: Draws) -> tuple[list[SlideRow], list[str]]:
+def join_patients(rows: list[SlideRow], draws: Draws) -> tuple[list[SlideRow], list[StudyWarning]]:
     """Give one `group` to patients who share a copy or have like ids; also return warnings."""
     rows = _grouped(rows, link_rows(rows, lambda row: (("patient", row.patient_id), *row.contents)))
-    copies = [same for same in link_rows(rows, lambda row: row.contents) if same[1:]]
+    copies = find_copies(rows)
     groups = group_rows(rows, lambda row: row.group_id)
     refuse(
         [
             f"Copies of one slide are on both sides of a split: {_describe(same)} "
             f"({some((row.place for row in same), 3)}). Keep one row of them, or give their "
-            "patients the same `split`." + f" {REDRAW}" * (not any(row.split for row in same))
+            "patients the same `split` and `fold`."
+            + f" {REDRAW}"
+            * (not any(row.split for row in same))
             for same in copies
-            if same[0].group and len(_splits(groups[same[0].group], draws)) > 1
+            if same[0].group and _are_apart(groups[same[0].group], draws)
         ]
     )
     warnings = []
     if copies:
-        warnings.append(
-            f"{COPIES} ({_list(copies)}). They and their patients share a split and a fold, but "
-            "each copy counts as a slide: keep one of each."
+        text = (
+            f"Some slides are copies of one another ({list_copies(copies)}). They and their "
+            "patients share a split and a fold, but each copy counts as a slide: keep one of each."
         )
-    if mixed := [same for same in copies if len({row.label for row in same} - {None}) > 1]:
-        warnings.append(f"{MISLABELLED} ({_list(mixed)}). Correct the label, or the file.")
+        warnings.append(StudyWarning("Repeated slides", text))
 
     # Likeness is only a hint, so it never overrules a sheet or an earlier draw.
     joined: list[list[SlideRow]] = []
-    parted: list[list[SlideRow]] = []
+    apart: list[list[SlideRow]] = []
     n_alike = Counter(look for row in rows for look in row.looks)
     for slides in link_rows(rows, partial(_likenesses, _case_numbers(rows), n_alike)):
         if len({slide.group_id for slide in slides}) > 1:
-            (parted if len(_splits(slides, draws)) > 1 else joined).append(slides)
+            (apart if _are_apart(slides, draws) else joined).append(slides)
+    advice = "If they are one, give them one `patient_id`."
     if joined:
-        warnings.append(
+        text = (
             f"Some patients {_ALIKE} ({_patients(joined)}). They count as different patients, "
-            "and share a split and a fold. If they are one, give them one `patient_id`."
+            f"and share a split and a fold. {advice}"
         )
-    if parted:
-        warnings.append(
-            f"{PARTED}, by the sheet or an earlier draw: they {_ALIKE} "
-            f"({_patients(parted)}). If they are one, give them one `patient_id`."
+        warnings.append(StudyWarning("Patients who may be one person", text))
+    if apart:
+        text = (
+            "Patients who may be one person are in different splits or folds, by the sheet or an "
+            f"earlier draw: they {_ALIKE} ({_patients(apart)}). {advice}"
         )
+        warnings.append(StudyWarning("A patient may be in two splits", text, serious=True))
     return _grouped(rows, joined), warnings
+
+
+def find_copies(rows: list[SlideRow]) -> list[list[SlideRow]]:
+    return [same for same in link_rows(rows, lambda row: row.contents) if same[1:]]
 
 
 def _case_numbers(rows: list[SlideRow]) -> dict[str, str]:
@@ -79,8 +84,8 @@ def _case_numbers(rows: list[SlideRow]) -> dict[str, str]:
         key = name_key(row.slide_id)
         starts[row.slide_id] = [key[: end.end()] for end in _CASE_END.finditer(key)]
     n_slides = Counter(start for found in starts.values() for start in found)
-    n_of_class = Counter((start, row.label) for row in rows for start in starts[row.slide_id])
-    class_sizes = Counter(row.label for row in rows)
+    n_of_class = Counter((start, row.outcome) for row in rows for start in starts[row.slide_id])
+    class_sizes = Counter(row.outcome for row in rows)
     # A start that many slides share, or most of a class, is a year, a batch or the label.
     most = min(MAX_SLIDES_A_PATIENT, len(rows) // MIN_PATIENTS)
     common = {start for start, n in n_slides.items() if n > most} | {
@@ -96,7 +101,7 @@ def _case_numbers(rows: list[SlideRow]) -> dict[str, str]:
 
 def _likenesses(cases: dict[str, str], n_alike: Counter[str], row: SlideRow) -> Iterator[Hashable]:
     yield row.group_id
-    yield from ((look, row.label) for look in row.looks if n_alike[look] <= MAX_LOOKALIKES)
+    yield from ((look, row.outcome) for look in row.looks if n_alike[look] <= MAX_LOOKALIKES)
     patient = row.patient_id if row.patient_is_known else None
     for name in filter(None, [patient, cases.get(row.slide_id)]):
         # Two hospitals may each number their patients from 1.
@@ -112,18 +117,17 @@ def _grouped(rows: list[SlideRow], groups: list[list[SlideRow]]) -> list[SlideRo
         if len(patients := {slide.patient_id for slide in slides}) > 1:
             names.update(dict.fromkeys(patients, min(patients, key=value_key)))
     return [
-        replace(row, group=names[row.patient_id]) if row.patient_id in names else row
-        for row in rows
+        row.but(group=names[row.patient_id]) if row.patient_id in names else row for row in rows
     ]
 
 
-def _splits(slides: list[SlideRow], draws: Draws) -> set[str]:
-    """Return the splits that the sheets, or else earlier draws, give these slides' patients."""
+def _are_apart(slides: list[SlideRow], draws: Draws) -> bool:
+    """Whether the sheets, or else earlier draws, put these slides' patients in different places."""
     found: set[str] = set()
     for rows in group_rows(slides, lambda slide: slide.patient_id).values():
         drawn = {"test" if is_test else "train" for is_test in draws.recall(draws.is_test, rows)}
-        found |= {row.split for row in rows if row.split} or drawn
-    return found
+        found |= {r.split or "train" for r in rows if r.split or r.fold is not None} or drawn
+    return len(found) > 1 or len({slide.fold for slide in slides} - {None}) > 1
 
 
 def _describe(same: list[SlideRow]) -> str:
@@ -131,7 +135,7 @@ def _describe(same: list[SlideRow]) -> str:
     return " = ".join(slide.slide_id for slide in same[:3]) + more
 
 
-def _list(copies: list[list[SlideRow]]) -> str:
+def list_copies(copies: list[list[SlideRow]]) -> str:
     return some(map(_describe, copies))
 
 

@@ -3,17 +3,19 @@
 from collections.abc import Callable
 from pathlib import Path
 
-from hemil.cohort.classes import choose_positive, drop_unknown_labels
+from hemil.cohort.checks import find_obstacles, outcome_warnings, patient_warnings
 from hemil.cohort.copies import join_patients
+from hemil.cohort.covariates import OWN_COLUMNS
 from hemil.cohort.draws import read_draws
-from hemil.cohort.review import find_obstacles, find_warnings
-from hemil.cohort.sheets import read_sheets_with_notes
+from hemil.cohort.sheets import Sheets, read_sheets
 from hemil.cohort.sites import hold_out_sources
-from hemil.cohort.splits import Splitter
-from hemil.cohort.study import SlideRow, Study
+from hemil.cohort.splits import Splitter, given_folds
+from hemil.cohort.study import SlideRow, Study, Target
 from hemil.config import Config
-from hemil.errors import HemilError
+from hemil.errors import HemilError, refuse
+from hemil.spelling import column_key
 from hemil.store import Results, write_json, write_table
+from hemil.warning import StudyWarning
 
 SPLIT_COLUMNS = ("slide_id", "patient_id", "split", "fold")
 
@@ -22,26 +24,56 @@ def load_study(
     config: Config, results: Results, look: Callable[[list[SlideRow]], list[SlideRow]] = list
 ) -> Study:
     """Read the sheets and give each slide its split. `look` adds what the rows' files tell."""
-    if not config.samples:
-        raise HemilError("The config names no sheet. Add `samples: [config/samples.tsv]`.")
-    rows, notes = read_sheets_with_notes(config.samples, str(config.label))
-    rows, emptied = drop_unknown_labels(rows)
-    draws = read_draws(_record_path(results), config.evaluation)
+    sheets = _read(config)
+    rows, readers, settings = sheets.rows, sheets.readers, config.evaluation
+    if given := given_folds(rows):
+        settings = settings.model_copy(update={"folds": len(given)})
+    if "" in readers:
+        # Labels help to tell slides apart; with `targets` they may not, as the split must stay.
+        rows = [row.but(outcome=readers[""].outcomes.get(row.slide_id)) for row in rows]
+    draws = read_draws(_record_path(results), settings)
     rows, joins = join_patients(look(rows), draws)
-    splitter = Splitter(draws)
+    splitter = Splitter(draws, readers)
     slides, n_folds = splitter.assign(rows)
-    classes = sorted({slide.label for slide in slides if slide.label is not None})
-    obstacles = find_obstacles(slides, classes, n_folds)
+
+    targets, obstacles = {}, []
+    for name, reader in readers.items():
+        known = reader.outcomes
+        own = [s.but(outcome=known[s.slide_id]) for s in slides if s.slide_id in known]
+        training = [slide for slide in own if slide.is_training]
+        view = Study(own, reader.task(training), n_folds)
+        target = Target(view.task, known, warnings=[*outcome_warnings(view), *reader.warnings])
+        found = find_obstacles(view, splitter.way_out)
+        targets[name] = target if found else hold_out_sources(target, training, reader, settings)
+        obstacles += [f"Target '{name}': {text}" if name else text for text in found]
+    notes = [StudyWarning("From the sheets", note) for note in sheets.notes]
     study = Study(
         slides=slides,
-        classes=classes,
-        positive=choose_positive(classes, config.evaluation.positive),
-        n_folds=n_folds or config.evaluation.folds,
-        warnings=[*joins, *find_warnings(slides, classes), *splitter.notes, *emptied, *notes],
+        task=next(iter(targets.values())).task,
+        n_folds=n_folds or settings.folds,
+        warnings=[*joins, *patient_warnings(slides), *splitter.warnings, *notes],
         obstacles=obstacles,
-        assignments=draws.record() if classes else None,
+        assignments=draws.record() if n_folds else None,
+        by_target=targets,
     )
-    return study if obstacles else hold_out_sources(study, config.evaluation)
+    return study if config.targets else study.for_target("")
+
+
+def _read(config: Config) -> Sheets:
+    """Refuse a column that no sheet has, except `label`: tiling and embedding need none."""
+    if not config.samples:
+        raise HemilError("The config names no sheet. Add `samples: [config/samples.tsv]`.")
+    sheets = read_sheets(config.samples, config.named_targets, config.covariates, config.subgroups)
+    problems = []
+    for column, notes in sheets.absent.items():
+        if len(notes) < len(config.samples) or column == config.label:
+            sheets.notes += notes
+        elif column_key(column) not in OWN_COLUMNS or not any(
+            column in row.covariates for row in sheets.rows
+        ):
+            problems += notes
+    refuse(problems)
+    return sheets
 
 
 def save_splits(study: Study, config: Config, results: Results) -> None:

@@ -9,7 +9,7 @@ from pathlib import Path
 from hemil.cohort.columns import split_of
 from hemil.cohort.study import SlideRow
 from hemil.config.slides import MAX_MPP, MIN_MPP
-from hemil.spelling import looks_missing, name_key
+from hemil.spelling import is_empty, name_key
 
 # File systems allow 255 bytes, and results add a suffix.
 MAX_ID_BYTES = 200
@@ -17,6 +17,7 @@ TCGA_PATIENT = re.compile(r"TCGA-([A-Z0-9]{2})-[A-Z0-9]{4}(?![A-Z0-9])", re.IGNO
 _FILE_COLUMNS = ("path", "features", "mask", "annotation")
 _NOT_IN_FILE_NAMES = re.compile(r"[/\\\x00-\x1f\x7f]|^\.")
 _ROUNDED_ID = re.compile(r"\d[.,]\d+E\+\d+", re.IGNORECASE)
+_FOLD = re.compile(r"(?:fold|split|cv|f)?[ _-]?(?<!^-)(\d{1,9})(?:[.,]0+)?", re.IGNORECASE)
 _MPP = re.compile(r"(\d*[.,]?\d+(?:e[+-]?\d+)?)\s*(?:[u\u03bc]m(?:/px)?)?")
 
 
@@ -53,11 +54,11 @@ class RowReader:
             if _ROUNDED_ID.fullmatch(cells[name])
         ]
         split = split_of(cells["split"])
-        if split is None and not _is_empty(cells["split"]):
+        if split is None and not is_empty(cells["split"]):
             faults.append(f"split '{cells['split']}' is unknown. Use train, val or test.")
 
         patient = cells["patient_id"]
-        # A sample's or slide's barcode in `patient_id` would part the slides of one patient.
+        # A sample's or slide's barcode in `patient_id` would separate the slides of one patient.
         if barcode := TCGA_PATIENT.match(patient):
             patient = barcode[0].upper()
         barcode = barcode or TCGA_PATIENT.search(slide_id) or TCGA_PATIENT.search(source.name)
@@ -67,8 +68,8 @@ class RowReader:
             patient_is_known=bool(patient or barcode),
             cohort=cells["cohort"] or self.cohort,
             place=place,
-            label=cells["label"] or None,
             split=split,
+            fold=None if split == "test" else _fold(cells["fold"], faults),
             site=cells["site"] or (barcode[1].upper() if barcode else None),
             mpp=_mpp(cells["mpp"], faults),
             path=files["path"],
@@ -88,9 +89,9 @@ class RowReader:
         return self._real_folders[folder] / name
 
     def _file(self, column: str, text: str, faults: list[str]) -> Path | None:
-        if _is_empty(text):
+        if is_empty(text):
             return None
-        # Sheets made on Windows part folders with backslashes.
+        # Sheets made on Windows separate folders with backslashes.
         path = self._locate(text.replace("\\", "/"))
         if fault := _file_fault(column, path):
             faults.append(f"{column} '{text}' {fault}")
@@ -116,13 +117,14 @@ def _file_fault(column: str, path: Path) -> str | None:
     return None
 
 
-def _is_empty(text: str) -> bool:
-    """For columns of files, numbers and splits, where `NA` cannot be anything but empty."""
-    return text.lower() in ("", "-", "none") or looks_missing(text)
+def _fold(text: str, faults: list[str]) -> int | None:
+    if not (number := _FOLD.fullmatch(text)) and not is_empty(text):
+        faults.append(f"fold '{text}' is not a number such as 0 or 1. Empty it to have it drawn.")
+    return int(number[1]) if number else None
 
 
 def _mpp(text: str, faults: list[str]) -> float | None:
-    if _is_empty(text):
+    if is_empty(text):
         return None
     # No scale has thousands, so a comma can only be a decimal one.
     number = _MPP.fullmatch(name_key(text))

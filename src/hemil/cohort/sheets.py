@@ -1,67 +1,101 @@
 """Read a study's sheets, and refuse what is wrong across their rows."""
 
+import difflib
 import os
 from collections import Counter, defaultdict
-from collections.abc import Callable, Hashable, Iterable, Sequence
-from dataclasses import replace
+from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
+from dataclasses import dataclass, field
+from operator import attrgetter
 from pathlib import Path
-from typing import TypeVar
+from typing import Any, TypeVar
 
 from hemil.cohort.columns import COLUMNS, find_columns
+from hemil.cohort.covariates import add_covariates
+from hemil.cohort.header import Table, read_sheet_table
 from hemil.cohort.limits import MAX_ROWS
 from hemil.cohort.rows import RowReader
 from hemil.cohort.study import SlideRow
-from hemil.cohort.tables import read_sheet_table
+from hemil.config import TargetSettings
 from hemil.errors import HemilError, refuse
-from hemil.spelling import label_key, looks_missing, name_key, value_key
+from hemil.outcomes.reading import Entry, Reader, reader_for
+from hemil.spelling import label_key, looks_missing, name_key, spell_alike, value_key
+from hemil.wording import quoted
 
-_SPELLING_KEYS = {
-    "label": label_key,
-    "patient_id": value_key,
-    "site": value_key,
-    "cohort": name_key,
-}
+_SPELLING_KEYS = {"patient_id": value_key, "site": value_key, "cohort": name_key}
 Key = TypeVar("Key", bound=Hashable)
 
 
-def read_sheets(paths: Iterable[Path | str], label: str = "label") -> list[SlideRow]:
-    """Return the rows of all sheets, sorted by id, or raise one error that lists every problem."""
-    return read_sheets_with_notes(paths, label)[0]
+@dataclass
+class Sheets:
+    rows: list[SlideRow] = field(default_factory=list)
+    """Sorted by id. Their outcomes are with the readers."""
+    readers: dict[str, Reader[Any]] = field(default_factory=dict)
+    notes: list[str] = field(default_factory=list)
+    """On columns that were taken or ignored."""
+    absent: dict[str, list[str]] = field(default_factory=dict)
+    """For each column that was asked for, a note from each sheet that lacks it."""
 
 
-def read_sheets_with_notes(
-    paths: Iterable[Path | str], label: str
-) -> tuple[list[SlideRow], list[str]]:
-    """Like `read_sheets`; also return notes on columns that were taken or ignored."""
-    files = [Path(path) for path in paths]
+def read_sheets(
+    paths: Iterable[Path | str],
+    targets: Mapping[str, TargetSettings] | None = None,
+    covariates: Sequence[str] = (),
+    subgroups: Sequence[str] = (),
+) -> Sheets:
+    """Read all sheets, or raise one error that lists every problem."""
+    files, targets = [Path(path) for path in paths], targets or {}
+    outcomes = [column for target in targets.values() for column in target.columns]
+    sheets = Sheets(absent={column: [] for column in [*outcomes, *covariates, *subgroups]})
     problems: list[str] = []
-    notes: list[str] = []
-    sheets: list[list[SlideRow]] = []
-    n_rows = 0
-    for path, cohort in zip(files, _cohort_names(files), strict=True):
+    header: list[str] = []
+    read: list[tuple[SlideRow, int, dict[str, str]]] = []
+    for number, (path, cohort) in enumerate(zip(files, _cohort_names(files), strict=True)):
         try:
             table = read_sheet_table(path)
-            columns, column_notes = find_columns(table, label)
+            known, notes = find_columns(table, outcomes)
+            asked = {name: _find(table, name, sheets.absent[name]) for name in sheets.absent}
         except HemilError as error:
             problems.append(str(error))
             continue
-        n_rows += len(table.lines)
-        if n_rows > MAX_ROWS:
+        if (n_rows := len(read) + len(table.lines)) > MAX_ROWS:
             raise HemilError(
                 f"With {path} the study has {n_rows:,} rows; the limit is {MAX_ROWS:,}."
             )
-        notes += column_notes
-        reader, used = RowReader(path.parent, cohort, problems), list(columns.values())
-        sheets.append([])
+        sheets.notes += notes
+        header += table.columns
+        reader = RowReader(path.parent, cohort, problems)
+        used, blank = {*known.values(), *asked.values()}, dict.fromkeys(COLUMNS, "")
         for line in table.lines:
-            cells = {name: table.cell(line, columns.get(name)) for name in COLUMNS}
             if faults := table.faults(line, used):
                 problems += faults
-            elif row := reader.read(cells, table.place(line)):
-                sheets[-1].append(row)
-    rows = _without_placeholders(_spell_alike(sheets))
-    refuse([*problems, *_repeats(rows), *_straddlers(rows)])
-    return sorted(rows, key=lambda row: row.slide_id), notes
+            elif row := reader.read(blank | table.cells(line, known), table.place(line)):
+                read.append((row, number, table.cells(line, asked)))
+
+    rows = _spell_alike([(row, (row.split == "test", number)) for row, number, _ in read])
+    rows = _without_placeholders(rows, [cells for *_, cells in read], outcomes)
+    entries = [
+        Entry(row.slide_id, row.patient_id, row.place, number, row.split == "test", cells)
+        for row, (_, number, cells) in zip(rows, read, strict=True)
+    ]
+    for name, settings in targets.items():
+        sheets.readers[name] = reader_for(settings)
+        sheets.readers[name].read(entries, header)
+        problems += sheets.readers[name].problems
+    rows = add_covariates(rows, entries, covariates, subgroups, problems)
+    refuse([*dict.fromkeys(problems), *_repeats(rows), *_straddlers(rows)])
+    sheets.rows = sorted(rows, key=lambda row: row.slide_id)
+    return sheets
+
+
+def _find(table: Table, column: str, notes: list[str]) -> int | None:
+    if (index := table.find(column)) is None:
+        near = difflib.get_close_matches(column, table.columns, n=1, cutoff=0.8)
+        hint = f"Its columns are {quoted(filter(None, table.columns), 30)}."
+        notes.append(
+            f"{table.path} has no column '{column}'. "
+            + (f"Did you mean {quoted(near)}?" if near else hint)
+        )
+    return index
 
 
 def group_rows(
@@ -109,37 +143,29 @@ def _cohort_names(paths: list[Path]) -> list[str]:
     return names
 
 
-def _spell_alike(sheets: list[list[SlideRow]]) -> list[SlideRow]:
-    """Give each class, patient, site and cohort one spelling, whatever the order of the rows."""
-    rows = [row for sheet in sheets for row in sheet]
+def _spell_alike(ranked: list[tuple[SlideRow, Any]]) -> list[SlideRow]:
+    """Give each patient, site and cohort one spelling, whatever the order of the rows."""
+    rows = [row for row, _ in ranked]
     for column, key in _SPELLING_KEYS.items():
-        # Test rows and later sheets come last, so that adding them renames nothing.
-        counts = Counter(
-            (row.split == "test", index, text)
-            for index, sheet in enumerate(sheets)
-            for row in sheet
-            if (text := getattr(row, column))
-        )
-        chosen: dict[str, str] = {}
-        spelling = {
-            text: chosen.setdefault(key(text), " ".join(text.split()))
-            for *_, text in sorted(counts, key=lambda k: (*k[:2], -counts[k], k[2].swapcase()))
-        }
-        for index, row in enumerate(rows):
-            if (text := getattr(row, column)) and spelling[text] != text:
-                rows[index] = replace(row, **{column: spelling[text]})  # type: ignore[arg-type]
+        texts = [(rank, getattr(row, column)) for row, rank in ranked]
+        spelling = spell_alike((pair for pair in texts if pair[1]), key)
+        for index, (_, text) in enumerate(texts):
+            if text and spelling[text] != text:
+                rows[index] = rows[index].but(**{column: spelling[text]})
     return rows
 
 
-def _without_placeholders(rows: list[SlideRow]) -> list[SlideRow]:
-    """Empty a patient such as `NA` whose slides differ in label: it is no one's name."""
-    unknown = {
-        patient
-        for patient, slides in group_rows(rows, lambda row: row.patient_id).items()
-        if looks_missing(patient) and len({slide.label for slide in slides} - {None}) > 1
-    }
+def _without_placeholders(
+    rows: list[SlideRow], cells: list[dict[str, str]], outcomes: list[str]
+) -> list[SlideRow]:
+    """Empty a patient such as `NA` whose slides differ in outcome: it is no one's name."""
+    found = defaultdict(set)
+    for row, own in zip(rows, cells, strict=True):
+        for column in outcomes if looks_missing(row.patient_id) else ():
+            found[row.patient_id, column].add(label_key(own[column]))
+    unknown = {patient for (patient, _), values in found.items() if len(values - {""}) > 1}
     return [
-        replace(row, patient_id=row.slide_id, patient_is_known=False)
+        row.but(patient_id=row.slide_id, patient_is_known=False)
         if row.patient_id in unknown
         else row
         for row in rows
@@ -176,19 +202,20 @@ def _repeats(rows: list[SlideRow]) -> list[str]:
     return problems
 
 
-def describe_sides(rows: list[SlideRow]) -> str:
-    """Say which splits some rows are in, with their places."""
+def describe_sides(rows: list[SlideRow], column: str = "split") -> str:
+    """Say which splits or folds some rows are in, with their places."""
     return " and ".join(
-        f"{split} ({'; '.join(row.place for row in side)})"
-        for split, side in group_rows(rows, lambda row: row.split).items()
+        f"{'fold ' * (column == 'fold')}{part} ({'; '.join(row.place for row in side)})"
+        for part, side in group_rows(rows, attrgetter(column)).items()
     )
 
 
 def _straddlers(rows: list[SlideRow]) -> list[str]:
-    marked = group_rows(rows, lambda row: row.patient_id if row.split else None)
+    marked = (row for row in rows if row.split or row.fold is not None)
     return [
-        f"Patient '{patient}' is in {describe_sides(slides)}. Give all slides of a patient the "
-        "same split; if these are two people, give them different ids."
-        for patient, slides in marked.items()
-        if len({row.split for row in slides}) > 1
+        f"Patient '{patient}' is in {describe_sides(slides, column)}. Give all slides of a patient "
+        f"the same {column}; if these are two people, give them different ids."
+        for patient, slides in group_rows(marked, lambda row: row.patient_id).items()
+        for column in ("split", "fold")
+        if len({getattr(row, column) for row in slides} - {None}) > 1
     ]

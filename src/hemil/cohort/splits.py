@@ -1,20 +1,52 @@
 """Give each slide its split and fold: the sheet's, else the one drawn earlier, else a new draw."""
 
 from collections import Counter
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 
-from hemil.cohort.deal import Group, deal, deal_folds, folds_are_whole, patient_groups, site_groups
 from hemil.cohort.draws import Draws
 from hemil.cohort.sheets import describe_sides, group_rows
+from hemil.cohort.stratify import (
+    Group,
+    Readers,
+    draw_folds,
+    draw_test,
+    folds_serve,
+    patient_groups,
+    site_groups,
+)
 from hemil.cohort.study import SlideRow, Split
 from hemil.config import EvaluationSettings
 from hemil.errors import refuse
+from hemil.warning import StudyWarning
 from hemil.wording import counted, quoted, some
 
-REDRAWN = (
+MAX_FOLDS = 20
+REDRAWN = StudyWarning(
+    "The test patients were changed",
     "Some test patients were training patients before `test_draw`, `test_fraction` or `group_by` "
-    "changed. Settings that were chosen on the earlier results flatter this test."
+    "changed. If settings were chosen on the earlier results, this test is optimistic.",
+    serious=True,
 )
+
+
+def given_folds(rows: list[SlideRow]) -> list[int]:
+    """Return the numbers in the sheets' `fold` column, in order."""
+    given = sorted({row.fold for row in rows if row.fold is not None})
+    if given and not 2 <= len(given) <= MAX_FOLDS:
+        refuse(
+            [
+                f"The column `fold` names {counted(len(given), 'fold')}, and needs 2 to "
+                f"{MAX_FOLDS}. For one validation set, write `val` in `split`. Or rename `fold`."
+            ]
+        )
+    if given and (val := next((row for row in rows if row.split == "val"), None)):
+        refuse(
+            [
+                f"{val.place}: `val` rows make one validation set, but the column `fold` asks for "
+                "cross-validation. Change `val` to `train`, or rename `fold`."
+            ]
+        )
+    return given
 
 
 @dataclass
@@ -22,7 +54,15 @@ class Splitter:
     """Splits a study, and adds what it draws to what was drawn before."""
 
     draws: Draws
-    notes: list[str] = field(default_factory=list)
+    readers: Readers
+    warnings: list[StudyWarning] = field(default_factory=list)
+    way_out: str = "Lower `evaluation.folds`; with `group_by: site`, add sites."
+    """What to do if a fold cannot serve a target."""
+
+    @property
+    def is_shared(self) -> bool:
+        """Whether this is the split of `targets`, which a target added later must find as it is."""
+        return "" not in self.readers
 
     @property
     def settings(self) -> EvaluationSettings:
@@ -31,7 +71,7 @@ class Splitter:
     def assign(self, rows: list[SlideRow]) -> tuple[list[SlideRow], int]:
         """Return the rows with their splits and folds, and the number of folds."""
         marks = {row.group_id: row.split for row in rows if row.split}
-        labelled = [row for row in rows if row.label is not None]
+        labelled = self._taking_part(rows)
         if not labelled:
             drawn = {
                 name: self.draws.recall(self.draws.is_test, slides)
@@ -39,22 +79,66 @@ class Splitter:
             }
             tested = [name for name, sides in drawn.items() if True in sides and name not in marks]
             marks.update(dict.fromkeys(tested, "test"))
-            return [replace(row, split=marks.get(row.group_id, "train")) for row in rows], 0
+            return [row.but(split=marks.get(row.group_id, "train")) for row in rows], 0
 
         groups = self._groups(labelled, marks)
-        splits = self._splits(groups, marks)
+        fixed = self._fixed_folds(groups, marks, given_folds(rows))
+        splits = self._splits(groups, marks, fixed)
         if "val" in splits.values():
             n_folds, folds = 1, {name: 0 for name, split in splits.items() if split == "val"}
         else:
             n_folds = self.settings.folds
-            folds = self._folds([group for group in groups if splits[group.name] == "train"])
+            folds = self._folds([g for g in groups if splits[g.name] == "train"], fixed)
         group_of = {slide.slide_id: group.name for group in groups for slide in group.slides}
         return [
-            replace(row, split=splits[name], fold=folds.get(name))
+            row.but(split=splits[name], fold=folds.get(name))
             if (name := group_of.get(row.slide_id)) is not None
-            else replace(row, split="unlabelled")
+            else row.but(split="unlabelled", fold=None)
             for row in rows
         ], n_folds
+
+    def _taking_part(self, rows: list[SlideRow]) -> list[SlideRow]:
+        """Return the rows that get a split.
+
+        With `targets`, so do the rows with no outcome that were there at the first draw. A later
+        target may label them, and would otherwise change the slides that the encoder learns from.
+        """
+        labelled = {slide_id for reader in self.readers.values() for slide_id in reader.outcomes}
+        if not self.is_shared or not labelled:
+            return [row for row in rows if row.slide_id in labelled]
+        known = self.draws.is_test.keys() | self.draws.folds.keys()
+        cohorts = {row.cohort for row in rows if row.slide_id in labelled}
+        undrawn = set() if known else cohorts - {row.cohort for row in rows if row.split}
+
+        def waits(row: SlideRow) -> bool:
+            is_placed = row.split or row.fold is not None or f"slide/{row.slide_id}" in known
+            can_group = row.site or self.settings.group_by == "patient"
+            return bool(can_group and (is_placed or row.cohort in undrawn))
+
+        return [row for row in rows if row.slide_id in labelled or waits(row)]
+
+    def _fixed_folds(
+        self, groups: list[Group], marks: dict[str, Split], given: list[int]
+    ) -> dict[str, int]:
+        """Return the fold, counted from 0, of each group to which the sheets give one."""
+        fixed, problems = {}, []
+        for group in groups if given else ():
+            folds = sorted({slide.fold for slide in group.slides if slide.fold is not None})
+            is_test = any(marks.get(slide.group_id) == "test" for slide in group.slides)
+            if folds:
+                fixed[group.name] = given.index(folds[0])
+            if len(folds) + is_test > 1:
+                problems.append(
+                    f"Slides of one {self.settings.group_by} are in {'test and ' * is_test}"
+                    f"{describe_sides(group.slides, 'fold')}. Give them the same fold, or none."
+                )
+        refuse(problems)
+        if given and given != list(range(len(given))):
+            self._note(f"The sheets' folds {some(map(str, given))} count from 0 in the results.")
+        return fixed
+
+    def _note(self, text: str) -> None:
+        self.warnings.append(StudyWarning("About the splits", text))
 
     def _groups(self, labelled: list[SlideRow], marks: dict[str, Split]) -> list[Group]:
         if self.settings.group_by == "patient":
@@ -69,7 +153,7 @@ class Splitter:
         groups = site_groups(labelled)
         problems = []
         for group in groups:
-            marked = [replace(slide, split=marks.get(slide.group_id)) for slide in group.slides]
+            marked = [slide.but(split=marks.get(slide.group_id)) for slide in group.slides]
             if len({slide.split for slide in marked} - {None}) > 1:
                 problems.append(
                     f"Site {quoted(sorted({str(slide.site) for slide in marked}))} is in "
@@ -79,8 +163,11 @@ class Splitter:
         refuse(problems)
         return groups
 
-    def _splits(self, groups: list[Group], marks: dict[str, Split]) -> dict[str, Split]:
-        splits = {
+    def _splits(
+        self, groups: list[Group], marks: dict[str, Split], fixed: dict[str, int]
+    ) -> dict[str, Split]:
+        splits: dict[str, Split] = dict.fromkeys(fixed, "train")
+        splits |= {
             group.name: marks[slide.group_id]
             for group in groups
             for slide in group.slides
@@ -96,23 +183,22 @@ class Splitter:
         splits |= dict.fromkeys(self._left_for_training(groups, left), "train")
 
         drawn = [group for group in groups if group.name not in splits]
-        fraction = self.settings.test_fraction
-        strata = {group.name: [group.by_cohort_and_class] for group in drawn}
         kept = {name: part for name, part in kept.items() if part != self.draws.released}
         number = self.settings.test_draw
         seed = f"test/{self.settings.seed}" + (f"/{number}" if number else "")
-        parts = deal(strata, [1 - fraction, fraction], kept, seed)
+        parts = draw_test(drawn, self.readers, self.settings.test_fraction, kept, seed)
         splits |= {name: "test" if part else "train" for name, part in parts.items()}
         moved = [s for g in groups for s in self.draws.moved(g.slides, splits[g.name] == "test")]
         for group in drawn:
             self.draws.remember(self.draws.is_test, group.slides, bool(parts[group.name]))
         if moved:
-            self.notes.append(
+            self._note(
                 f"{counted(len(moved), 'slide')} changed between training and test, by the split, "
-                f"patient or site that the sheets now give ({quoted(s.slide_id for s in moved)})."
+                f"fold, patient or site that the sheets now give "
+                f"({quoted(slide.slide_id for slide in moved)})."
             )
         if self.draws.redrawn and any(parts.values()):
-            self.notes.append(REDRAWN)
+            self.warnings.append(REDRAWN)
         return splits
 
     def _left_for_training(self, groups: list[Group], left: list[Group]) -> list[str]:
@@ -127,7 +213,7 @@ class Splitter:
                 continue
             if "train" not in marked and len(blank) > marked.total():
                 names += [group_of[slide.slide_id] for slide in blank]
-                self.notes.append(
+                self._note(
                     f"Cohort '{cohort}' marks only {some(sorted(marked))} rows, so its "
                     f"{counted(len(blank), 'row')} with an empty `split` are trained on."
                 )
@@ -141,19 +227,27 @@ class Splitter:
         refuse(problems)
         return names
 
-    def _folds(self, training: list[Group]) -> dict[str, int]:
+    def _folds(self, training: list[Group], fixed: dict[str, int]) -> dict[str, int]:
         n_folds, seed = self.settings.folds, self.settings.seed
         kept = {
             group.name: min(earlier)
             for group in training
             if (earlier := self.draws.recall(self.draws.folds, group.slides))
         }
-        folds = deal_folds(training, n_folds, kept, seed)
-        if kept and not folds_are_whole(training, folds, n_folds):
-            fresh = deal_folds(training, n_folds, {}, seed)
-            if folds_are_whole(training, fresh, n_folds):
+        folds = draw_folds(training, self.readers, n_folds, kept | fixed, seed)
+        if fixed:
+            self.way_out = "Change the sheets' `fold` column, or rename it to have folds drawn."
+        elif kept and self.is_shared:
+            self.way_out = (
+                "The study keeps the folds that it drew earlier. Remove this target; or change "
+                "`evaluation.seed`, which draws new folds for all targets and trains every model "
+                "again. The test patients stay."
+            )
+        elif kept and not folds_serve(training, self.readers, folds, n_folds):
+            fresh = draw_folds(training, self.readers, n_folds, {}, seed)
+            if folds_serve(training, self.readers, fresh, n_folds):
                 folds = fresh
-                self.notes.append(
+                self._note(
                     "With the present labels, the earlier folds left one fold without a class, "
                     "so the folds were drawn anew. The test patients are the same."
                 )

@@ -1,10 +1,11 @@
-"""The slides of a study, with their patients, labels and splits."""
+"""The slides of a study, with their patients, outcomes and splits."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import Any, Literal
+from typing import Any, Literal, Self
 
-from hemil.outcomes import Classes, Outcome, Task
+from hemil.outcomes import AnyTask, Outcome
+from hemil.warning import StudyWarning
 
 Split = Literal["train", "val", "test", "unlabelled"]
 Source = Literal["site", "scanner"]
@@ -20,7 +21,8 @@ class SlideRow:
     place: str = ""
     """The sheet and line, for messages."""
     path: Path | None = None
-    label: str | None = None
+    outcome: Outcome | None = None
+    """That of one target; `Study.for_target` fills it in."""
     split: Split | None = None
     """As the sheet gives it; in a `Study`, as assigned."""
     fold: int | None = None
@@ -43,11 +45,13 @@ class SlideRow:
     group: str | None = None
     """Shared by patients who may be one person, and so stay together."""
     covariates: dict[str, str | float] = field(default_factory=dict, hash=False)
-    """The known values of the columns in `covariates` and `subgroups`."""
+    """The known cells of the covariate and subgroup columns. Each is all numbers or all text."""
 
-    @property
-    def outcome(self) -> Outcome | None:
-        return self.label
+    def but(self, **changes: Any) -> Self:
+        """Return a changed copy, in a fifth of the time of `dataclasses.replace`."""
+        changed = object.__new__(type(self))
+        changed.__dict__.update(self.__dict__, **changes)
+        return changed
 
     @property
     def group_id(self) -> str:
@@ -60,28 +64,80 @@ class SlideRow:
 
 
 @dataclass(frozen=True)
+class Target:
+    """What one target adds to the slides and splits that all of them share."""
+
+    task: AnyTask
+    outcomes: dict[str, Outcome]
+    site_folds: dict[str, int] = field(default_factory=dict)
+    held_out: Source = "site"
+    warnings: list[StudyWarning] = field(default_factory=list)
+
+
+@dataclass(frozen=True)
 class Study:
     """All slides, sorted by id, each with its split."""
 
     slides: list[SlideRow]
-    classes: list[str]
-    positive: str | None
-    """The positive one of two classes; `None` beyond two."""
+    task: AnyTask
+    """With `targets`, the first one's: take `for_target` before using outcomes."""
     n_folds: int
     n_site_folds: int = 0
-    """Not zero where site or scanner predicts the label, so that those are also held out."""
+    """Not zero where site or scanner predicts the outcome, so that those are also held out."""
     held_out: Source = "site"
-    """What predicts the label, if anything does, and what those folds hold out."""
-    warnings: list[str] = field(default_factory=list)
+    """What predicts the outcome, if anything does, and what those folds hold out."""
+    warnings: list[StudyWarning] = field(default_factory=list)
     """What the reader of the results should know."""
     obstacles: list[str] = field(default_factory=list)
-    """Why no classifier can be trained. Tiling and embedding need no labels, and go on."""
+    """Why no model can be trained. Tiling and embedding need no labels, and go on."""
     assignments: dict[str, Any] | None = field(default=None, repr=False, compare=False)
     """What `save_splits` remembers, patients who have left the sheets included."""
+    by_target: dict[str, Target] = field(default_factory=dict, repr=False)
+    """Empty where the study is already one target's."""
 
     @property
-    def task(self) -> Task:
-        return Classes(name="label", classes=self.classes, positive=self.positive)
+    def targets(self) -> list[str]:
+        """The targets' names. The one target of a `label` study has none."""
+        return list(self.by_target) or [""]
+
+    def for_target(self, name: str) -> "Study":
+        """Return the study as one target sees it: a slide without its outcome is unlabelled."""
+        if not self.by_target:
+            return self
+        target = self.by_target[name]
+        slides = [
+            slide.but(outcome=outcome, site_fold=target.site_folds.get(slide.slide_id))
+            if (outcome := target.outcomes.get(slide.slide_id)) is not None or not target.outcomes
+            else slide.but(split="unlabelled", fold=None)
+            for slide in self.slides
+        ]
+        return replace(
+            self,
+            slides=slides,
+            task=target.task,
+            n_site_folds=len(set(target.site_folds.values())),
+            held_out=target.held_out,
+            warnings=[*target.warnings, *self.warnings],
+            by_target={},
+        )
+
+    @property
+    def all_warnings(self) -> list[StudyWarning]:
+        """The study's own warnings, then each target's under its name."""
+        return self.warnings + [
+            replace(warning, text=f"Target '{name}': {warning.text}")
+            for name, target in self.by_target.items()
+            for warning in target.warnings
+        ]
+
+    @property
+    def classes(self) -> list[str]:
+        return getattr(self.task, "classes", [])
+
+    @property
+    def positive(self) -> str | None:
+        """The positive one of two classes."""
+        return getattr(self.task, "positive", None)
 
     @property
     def breakdown(self) -> Source:

@@ -1,34 +1,39 @@
-"""A study in a few lines: its patients by cohort, split and class."""
+"""A study in a few lines: each target's patients by cohort and split."""
 
-from hemil.cohort.review import patients_per_class
+from textwrap import indent
+from typing import get_args
+
+import pandas as pd
+
 from hemil.cohort.sheets import group_rows
-from hemil.cohort.study import Study
+from hemil.cohort.study import Split, Study
+from hemil.outcomes.reading import reader_for
 from hemil.wording import counted
 
-MAX_CLASSES_SHOWN = 12
-_SPLIT_ORDER = ("train", "val", "test", "unlabelled")
+_SPLITS = get_args(Split)
 
 
 def describe_study(study: Study) -> str:
-    classes = study.classes[:MAX_CLASSES_SHOWN]
-    parts = group_rows(study.slides, lambda s: (s.cohort, _SPLIT_ORDER.index(str(s.split))))
-    table = [["cohort", "split", *classes, "all", "slides"]]
-    for (cohort, split), slides in sorted(parts.items()):
-        counts = patients_per_class(slides)
-        numbers = [*(counts[name] for name in classes), len({s.patient_id for s in slides})]
-        table.append([cohort, _SPLIT_ORDER[split], *(f"{n:,}" for n in [*numbers, len(slides)])])
-    widths = [max(map(len, column)) for column in zip(*table, strict=True)]
-    lines = [
-        "  ".join(
-            cell.ljust(width) if index < 2 else cell.rjust(width)
-            for index, (cell, width) in enumerate(zip(row, widths, strict=True))
-        )
-        for row in table
-    ]
     n_patients = len({slide.patient_id for slide in study.slides})
     title = f"{counted(len(study.slides), 'slide')} of {counted(n_patients, 'patient')}"
-    if study.classes:
+    if study.assignments is not None:
         title += f", {counted(study.n_folds, 'fold')}"
-    if study.positive is not None:
-        title += f". The positive class is '{study.positive}'"
-    return "\n  ".join([f"{title}.\n\nPatients per class and split", *lines])
+    return "\n\n".join([f"{title}.", *(_describe(study.for_target(n)) for n in study.targets)])
+
+
+def _describe(study: Study) -> str:
+    task, reader = study.task, reader_for(study.task)
+    parts = sorted(group_rows(study.slides, lambda s: (s.cohort, _SPLITS.index(s.split))).items())
+    rows = [
+        [
+            pd.Series({"cohort": cohort, "split": _SPLITS[split]}),
+            pd.Series(reader.counts(labelled) if labelled else {}, dtype=str),
+            pd.Series({"patients": len({s.patient_id for s in slides}), "slides": len(slides)}),
+        ]
+        for (cohort, split), slides in parts
+        for labelled in [[slide for slide in slides if slide.outcome is not None]]
+    ]
+    # Joined side by side, since a class may be called `split` or `slides`.
+    table = pd.concat(map(pd.DataFrame, zip(*rows, strict=True)), axis="columns")
+    title = f"{task.name} ({task.kind}), in patients. {reader.describe(task)}".strip()
+    return f"{title}\n{indent(table.fillna('').to_string(index=False), '  ')}"

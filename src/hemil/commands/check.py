@@ -5,7 +5,7 @@ import contextlib
 import os
 from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -44,7 +44,7 @@ def run(args: argparse.Namespace) -> int:
 def check_study(config: "Config") -> bool:
     """Print what a run would work on and what would stop it; return whether nothing would."""
     from hemil.cohort import find_obstacles
-    from hemil.cohort.review import missing_inputs
+    from hemil.cohort.checks import missing_inputs
     from hemil.cohort.summary import describe_study
     from hemil.stages.common.weights import source_problems
     from hemil.stages.inspection.study import open_study, outline_problems
@@ -57,27 +57,31 @@ def check_study(config: "Config") -> bool:
         print(error)
         return False
     print(describe_study(study), flush=True)
-    reads_slides = any(encoder.kind != "imported" for encoder in config.encoders)
+    reads_slides = any(encoder.reads_slides for encoder in config.encoders)
     headers = _read_headers([s for s in study.slides if s.path and reads_slides], config)
     usable = [header for header in headers if header.fault is None]
     excluded = {header.slide.slide_id for header in headers if header.fault}
 
-    kept = [slide for slide in study.slides if slide.slide_id not in excluded]
     problems = [*missing_inputs(study.slides, config), *study.obstacles]
     if len(excluded) > config.max_excluded * len(study.slides):
         problems.append(
             f"{len(excluded):,} of {counted(len(study.slides), 'slide')} would be excluded, and "
             f"`max_excluded` allows {config.max_excluded * 100:g}%. See the reasons above."
         )
-    elif not problems:
-        problems = find_obstacles(kept, study.classes, study.n_folds)
+    elif excluded and not problems:
+        kept = replace(study, slides=[s for s in study.slides if s.slide_id not in excluded])
+        problems = [
+            f"Target '{view.task.name}', without the excluded slides: {text}"
+            for view in map(kept.for_target, kept.targets)
+            for text in find_obstacles(view)
+        ]
     problems += source_problems(config, study) + outline_problems(study, config)
 
     if usable:
         _section("Scanners and scales", _scanners(usable))
         _section("Rough estimate, for a run from nothing", _estimate(usable, config))
     _section("Slides that would be excluded", _faults(headers))
-    _section("Warnings", study.warnings)
+    _section("Warnings", [warning.text for warning in study.all_warnings])
     _section("Problems", problems)
     print("\nFix the problems before you train." if problems else "\nReady. Next: hemil run")
     return not problems

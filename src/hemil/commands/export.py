@@ -27,7 +27,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def _refuse_to_replace(files: Iterable[Path]) -> None:
-    from hemil.cohort.words import some
+    from hemil.wording import some
 
     if found := [str(file) for file in files if os.path.lexists(file)]:
         raise HemilError(

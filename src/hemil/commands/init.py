@@ -12,8 +12,8 @@ from typing import TYPE_CHECKING
 from hemil.errors import HemilError
 
 if TYPE_CHECKING:
-    from hemil.cohort.intake.catalogue import Catalogue
     from hemil.cohort.intake.join import Joined
+    from hemil.cohort.intake.slide_index import SlideIndex
 
 SHEET_PATH = Path("config/samples.tsv")
 UNMATCHED_PATH = Path("config/unmatched.tsv")
@@ -79,9 +79,9 @@ def init_study(
     split_column: str | None = None,
 ) -> None:
     """Write a config and a sheet into `out`, and print what matched and what did not."""
-    from hemil.cohort.intake.catalogue import FEATURE_SUFFIXES
     from hemil.cohort.intake.join import join
     from hemil.cohort.intake.roles import read_sources
+    from hemil.cohort.intake.slide_index import FEATURE_SUFFIXES
     from hemil.config import CONFIG_PATH
     from hemil.store import write_text
 
@@ -90,32 +90,32 @@ def init_study(
         path = out / name
         if path.exists() or path.is_symlink():
             raise HemilError(f"{out.absolute()} already holds a study ({path}). Name a new folder.")
-    catalogue = _catalogue(Path(slides))
+    on_disk = _index_slides(Path(slides))
     names = (slide_column, label_column, patient_column, site_column, split_column)
     given = {role: name for role, name in zip(ROLES, names, strict=True) if name}
-    sources = read_sources([Path(path) for path in labels], catalogue, given)
-    joined = join(sources, catalogue)
+    sources = read_sources([Path(path) for path in labels], on_disk, given)
+    joined = join(sources, on_disk)
     if not joined.slides:
         raise HemilError(
-            f"No row of the tables matches a file in {slides}, such as {catalogue.files[0].name}. "
+            f"No row of the tables matches a file in {slides}, such as {on_disk.files[0].name}. "
             "Check --slides and --slide-column. The columns are:"
             + "".join(source.describe() for source in sources)
         )
 
-    has_features = catalogue.files[0].suffix.lower() in FEATURE_SUFFIXES
-    _write_sheet(out, catalogue, joined, "features" if has_features else "path")
+    has_features = on_disk.files[0].suffix.lower() in FEATURE_SUFFIXES
+    _write_sheet(out, on_disk, joined, "features" if has_features else "path")
     write_text(out / CONFIG_PATH, _config_text(has_features))
     for source in sources:
         roles = (f"{role} from '{source.table.columns[i]}'" for role, i in source.roles.items())
         print(f"{source.table.path.name}: {', '.join(roles)}.")
     for note in joined.notes:
         print(note)
-    _report_unmatched(out, catalogue, joined)
+    _report_unmatched(out, on_disk, joined)
     _report_sheet(out, joined)
 
 
-def _catalogue(folder: Path) -> "Catalogue":
-    from hemil.cohort.intake.catalogue import FEATURE_SUFFIXES, Catalogue, find_files
+def _index_slides(folder: Path) -> "SlideIndex":
+    from hemil.cohort.intake.slide_index import FEATURE_SUFFIXES, SlideIndex, find_files
     from hemil.slide.discovery import (
         IMAGE_SUFFIXES,
         PICTURE_SUFFIXES,
@@ -131,21 +131,21 @@ def _catalogue(folder: Path) -> "Catalogue":
     if all(file.suffix.lower() in PICTURE_SUFFIXES for file in files):
         files = find_files(root, FEATURE_SUFFIXES, slide_files) or files
     if files:
-        return Catalogue(root, files, IMAGE_SUFFIXES + FEATURE_SUFFIXES)
+        return SlideIndex(root, files, IMAGE_SUFFIXES + FEATURE_SUFFIXES)
     raise HemilError(
         f"There are no slides in {root}. hemil looks for {', '.join(IMAGE_SUFFIXES)}, "
         f"and then for feature files ({', '.join(FEATURE_SUFFIXES)})."
     )
 
 
-def _write_sheet(out: Path, catalogue: "Catalogue", joined: "Joined", file_column: str) -> None:
+def _write_sheet(out: Path, on_disk: "SlideIndex", joined: "Joined", file_column: str) -> None:
     from hemil.store import write_table
 
     study = out.resolve()
     rows = [
         values
         | {
-            "slide_id": catalogue.slide_id(path),
+            "slide_id": on_disk.slide_id(path),
             "patient_id": values.get("patient", ""),
             # Slides inside the study move with it; those outside it stay where they are.
             file_column: str(".." / path.relative_to(study) if study in path.parents else path),
@@ -178,7 +178,7 @@ def _config_text(has_features: bool) -> str:
     )
 
 
-def _report_unmatched(out: Path, catalogue: "Catalogue", joined: "Joined") -> None:
+def _report_unmatched(out: Path, on_disk: "SlideIndex", joined: "Joined") -> None:
     from hemil.store import write_table
     from hemil.wording import counted, quoted
 
@@ -186,7 +186,7 @@ def _report_unmatched(out: Path, catalogue: "Catalogue", joined: "Joined") -> No
         place = os.fsencode(path).decode(errors="replace")  # A file's name need not be text.
         return Path(place).name, place
 
-    files = [named(path) for path in catalogue.files if path not in joined.slides]
+    files = [named(path) for path in on_disk.files if path not in joined.slides]
     bare = [named(path) for path, row in joined.slides.items() if "label" not in row]
     kinds = [
         ("row", "with no slide", "left out", joined.rows_without_slide),
@@ -208,8 +208,8 @@ def _report_sheet(out: Path, joined: "Joined") -> None:
     from hemil.wording import counted, some
 
     print(f"Wrote {out / SHEET_PATH} with {counted(len(joined.slides), 'slide')}, and its config.")
-    rows = read_sheets([out / SHEET_PATH])
-    if counts := Counter(row.label for row in rows if row.label):
+    rows = read_sheets([out / SHEET_PATH]).rows
+    if counts := Counter(row["label"] for row in joined.slides.values() if "label" in row):
         print(f"Slides per class: {some((f'{c} {n:,}' for c, n in sorted(counts.items())), 20)}.")
     if not any(row.patient_is_known for row in rows):
         print(

@@ -56,7 +56,7 @@ def read_study() -> "Source":
     study = open_study(config, results)
     prints = read_provenance(results.study_root).get("fingerprints", {})
     return Source(
-        {"": study},
+        {name: study.for_target(name) for name in study.targets},
         results,
         config.evaluation.lesion_classes,
         inputs=[CONFIG_PATH, *config.samples],

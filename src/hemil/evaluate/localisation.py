@@ -77,7 +77,7 @@ def _score_slide(
             continue
         if tiles is None or tiles.size != size or not np.array_equal(tiles.coords, coords):
             tiles = OutlinedTiles(truth[0], coords, size, truth[1])
-        column = prediction.classes.index(study.positive or str(slide.label))
+        column = prediction.classes.index(study.positive or str(slide.outcome))
         yield model, tiles.sort_evidence(prediction.evidence[:, column], slide.patient_id)
 
 
@@ -97,9 +97,9 @@ def read_lesions(
             return "slides with several scenes, whose outlines do not say which they were drawn on"
         outlines = read_outlines(slide.annotation, record.bounds, lesion_classes=classes)
         mpp = record.mpp
-    is_negative = study.positive not in (None, slide.label)
+    is_negative = study.positive not in (None, slide.outcome)
     if is_negative and not outlines.is_empty:
-        return f"'{slide.label}' slides with outlines"
+        return f"'{slide.outcome}' slides with outlines"
     if not is_negative and outlines.is_empty:
-        return f"'{slide.label}' slides with no outlines"
+        return f"'{slide.outcome}' slides with no outlines"
     return outlines, mpp

@@ -3,11 +3,11 @@
 from pathlib import Path
 from typing import Any
 
-from hemil.cohort.words import counted
 from hemil.config import AggregatorSettings
 from hemil.outcomes import load_calibration
 from hemil.outcomes.loss import Loss, loss_of
 from hemil.store import read_json
+from hemil.wording import counted
 
 FEATURES = {
     "raw": "Features were",

@@ -5,7 +5,6 @@ from dataclasses import replace
 
 from hemil.report.estimate import ALPHA, Estimate
 from hemil.report.evaluation import Evaluation, Scope
-from hemil.report.interim import study_warnings
 from hemil.report.predictions import ModelName
 from hemil.report.slide_checks import slide_warnings
 from hemil.warning import StudyWarning
@@ -49,7 +48,7 @@ def _quoted(evaluation: Evaluation) -> list[Scope]:
 
 
 def _from_the_study(evaluation: Evaluation) -> Iterator[StudyWarning]:
-    yield from (warning for warning in study_warnings(evaluation.study) if warning.topic is None)
+    yield from (warning for warning in evaluation.study.warnings if warning.topic is None)
 
 
 def elsewhere(evaluation: Evaluation) -> dict[Scope, Estimate]:
@@ -70,9 +69,7 @@ def elsewhere(evaluation: Evaluation) -> dict[Scope, Estimate]:
 
 def _confounding(evaluation: Evaluation) -> Iterator[StudyWarning]:
     """It is serious unless holding the sites out is shown to cost nothing."""
-    if not (
-        found := [each for each in study_warnings(evaluation.study) if each.topic == "confounding"]
-    ):
+    if not (found := [each for each in evaluation.study.warnings if each.topic == "confounding"]):
         return
     text, serious = " ".join(each.text for each in found), any(each.serious for each in found)
     scope, source = evaluation.largest("val-sites"), evaluation.study.held_out

@@ -7,7 +7,6 @@ from typing import NamedTuple
 import pandas as pd
 
 from hemil.cohort.study import Study
-from hemil.cohort.words import counted
 from hemil.config import Config
 from hemil.outcomes import Calibration, load_calibration
 from hemil.outcomes.figures import figures_for
@@ -15,6 +14,7 @@ from hemil.report.estimate import Estimate
 from hemil.report.predictions import ModelName, model_names, typed_predictions
 from hemil.report.quality import Quality
 from hemil.store import Results, Row, read_json, read_table
+from hemil.wording import counted
 
 SPLITS = ("test", "val", "val-sites")
 MOST_COMPARED = 4

@@ -7,13 +7,12 @@ from typing import Any, NamedTuple
 
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
-from hemil.cohort.words import counted
 from hemil.outcomes.figures import Plot
 from hemil.report.estimate import Estimate
 from hemil.report.figures.style import draw_svg
 from hemil.report.pictures import data_url
 from hemil.store import Results, atomic, write_text
-from hemil.wording import decimals, listed
+from hemil.wording import counted, decimals, listed
 
 
 class Link(NamedTuple):

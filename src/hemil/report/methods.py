@@ -4,14 +4,13 @@ from typing import Any
 
 import yaml
 
-from hemil.cohort.words import counted
 from hemil.config import Config, EncoderSettings
 from hemil.encode.kinds.simsiam import SimSiamSettings
 from hemil.encode.spec import Spec
 from hemil.mil import describe_model
 from hemil.report.evaluation import Evaluation, size
 from hemil.store import read_json
-from hemil.wording import listed
+from hemil.wording import counted, listed
 
 STAINS = {"h": "haematoxylin", "e": "eosin"}
 

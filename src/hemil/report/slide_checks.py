@@ -2,10 +2,9 @@
 
 from collections.abc import Iterator
 
-from hemil.cohort.words import counted
 from hemil.report.evaluation import Evaluation
 from hemil.warning import StudyWarning
-from hemil.wording import listed
+from hemil.wording import counted, listed
 
 MIN_LOST, MIN_LOSS_RATIO = 3, 3
 """Lopsided exclusions: a group loses this many slides, at this many times the others' rate."""

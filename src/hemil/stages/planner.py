@@ -4,13 +4,12 @@ import logging
 from collections.abc import Collection
 
 from hemil.cohort import load_study
-from hemil.cohort.review import missing_inputs
-from hemil.cohort.words import refuse
+from hemil.cohort.checks import missing_inputs
 from hemil.config import Config
 from hemil.engine.fingerprints import digest
 from hemil.engine.plan import Job, Machine, new_run
 from hemil.engine.scheduling import Schedule
-from hemil.errors import HemilError
+from hemil.errors import HemilError, refuse
 from hemil.stages.common.earlier import warn_of_new_masks
 from hemil.stages.common.ownership import protect_users_files
 from hemil.stages.common.plan import FILE_COLUMNS, StudyPlan

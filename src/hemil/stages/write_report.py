@@ -10,6 +10,7 @@ from hemil.engine.stage import Facts, Product
 from hemil.stages.common.mixtures import unknown_scales
 from hemil.stages.common.summaries import SummaryStage, as_finished
 from hemil.store import Results
+from hemil.warning import StudyWarning
 
 logger = logging.getLogger(__name__)
 
@@ -41,6 +42,6 @@ class WriteReport(SummaryStage):
         from hemil import report
 
         study, config, results = as_finished(self.plan, target)
-        study.warnings.extend(self._notes)
+        study.warnings.extend(StudyWarning("Unknown scale", note) for note in self._notes)
         report.write_report(study, config, results)
         return {"headline": report.headline(study, config, results)}

@@ -4,9 +4,7 @@ from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
 
-from hemil.cohort.cells import Line
 from hemil.cohort.columns import split_of
-from hemil.cohort.intake.catalogue import Catalogue
 from hemil.cohort.intake.layouts import (
     TCGA_NORMAL,
     camelyon16_splits,
@@ -15,7 +13,9 @@ from hemil.cohort.intake.layouts import (
     tcga_projects,
 )
 from hemil.cohort.intake.roles import Source
+from hemil.cohort.intake.slide_index import SlideIndex
 from hemil.cohort.rows import TCGA_PATIENT
+from hemil.cohort.spreadsheet import Line
 from hemil.errors import refuse
 from hemil.spelling import label_key, looks_missing, value_key
 from hemil.wording import counted, quoted, some
@@ -32,9 +32,9 @@ class Joined:
     notes: list[str] = field(default_factory=list)
 
 
-def join(sources: list[Source], catalogue: Catalogue) -> Joined:
+def join(sources: list[Source], on_disk: SlideIndex) -> Joined:
     """Match the tables to the files, or raise one error that lists every contradiction."""
-    joiner = _Joiner(catalogue, {*tcga_projects([s.table.path for s in sources]).values()})
+    joiner = _Joiner(on_disk, {*tcga_projects([s.table.path for s in sources]).values()})
     by_name = {}
     if not any("label" in source.roles for source in sources):
         by_name = manifest_labels([s.table.path for s in sources if is_manifest(s.table)])
@@ -42,7 +42,7 @@ def join(sources: list[Source], catalogue: Catalogue) -> Joined:
         if "slide" in source.roles:
             joiner.add_slides(source, by_name.get(source.table.path, ""))
     if all("slide" not in source.roles for source in sources):
-        joiner.add_barcodes(catalogue.files)
+        joiner.add_barcodes(on_disk.files)
     for source in sources:
         if "slide" not in source.roles:
             joiner.add_patients(source)
@@ -60,7 +60,7 @@ def join(sources: list[Source], catalogue: Catalogue) -> Joined:
     if joiner.missing:
         joined.notes.append(f"Cells that say {quoted(sorted(joiner.missing))} count as empty.")
     if not any("split" in values for values in joined.slides.values()):
-        ids = {catalogue.slide_id(path): values for path, values in joined.slides.items()}
+        ids = {on_disk.slide_id(path): values for path, values in joined.slides.items()}
         if official := camelyon16_splits(ids):
             joined.notes.append("These are Camelyon16's names, so `test_*` is the test split.")
             for slide_id, split in official.items():
@@ -70,7 +70,7 @@ def join(sources: list[Source], catalogue: Catalogue) -> Joined:
 
 @dataclass
 class _Joiner:
-    catalogue: Catalogue
+    on_disk: SlideIndex
     projects: set[str]
     """The TCGA projects that the tables' names mention."""
     joined: Joined = field(default_factory=Joined)
@@ -82,13 +82,13 @@ class _Joiner:
 
     @cached_property
     def has_tumours(self) -> bool:
-        return not all(TCGA_NORMAL.match(path.name) for path in self.catalogue.files)
+        return not all(TCGA_NORMAL.match(path.name) for path in self.on_disk.files)
 
     def add_slides(self, source: Source, label: str) -> None:
         table, before = source.table, set(self.joined.slides)
         for line in table.lines:
             name, place = table.cell(line, source.roles["slide"]), table.place(line)
-            files = self.catalogue.find(name)
+            files = self.on_disk.find(name)
             if not files:
                 self.joined.rows_without_slide.append((name, place))
             elif len(files) > 1:

@@ -4,7 +4,7 @@ import re
 from collections.abc import Collection
 from pathlib import Path
 
-from hemil.cohort.tables import Table
+from hemil.cohort.header import Table
 from hemil.spelling import column_key, name_key
 
 _GDC_COLUMNS = {"id", "filename", "md5", "size"}

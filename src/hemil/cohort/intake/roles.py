@@ -3,12 +3,12 @@
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from hemil.cohort.cells import read_pages
 from hemil.cohort.columns import PATIENT_NAMES, SITE_NAMES, SPLIT_NAMES, holds_splits
-from hemil.cohort.intake.catalogue import Catalogue
+from hemil.cohort.header import Table, find_table, table_under
 from hemil.cohort.intake.layouts import is_camelyon16_label, is_manifest
+from hemil.cohort.intake.slide_index import SlideIndex
 from hemil.cohort.rows import TCGA_PATIENT
-from hemil.cohort.tables import Table, find_table, table_under
+from hemil.cohort.spreadsheet import read_pages
 from hemil.errors import HemilError
 from hemil.spelling import column_key, value_key
 from hemil.wording import quoted, some
@@ -49,9 +49,9 @@ class Source:
         )
 
 
-def read_sources(paths: list[Path], catalogue: Catalogue, given: dict[str, str]) -> list[Source]:
+def read_sources(paths: list[Path], on_disk: SlideIndex, given: dict[str, str]) -> list[Source]:
     """Read the tables and give their columns roles. `given` has the names that the user chose."""
-    sources = [Source(_read(path, catalogue, given)) for path in paths]
+    sources = [Source(_read(path, on_disk, given)) for path in paths]
     for role, name in given.items():
         found = [(s, index) for s in sources if (index := s.table.find(name)) is not None]
         if not found:
@@ -63,17 +63,17 @@ def read_sources(paths: list[Path], catalogue: Catalogue, given: dict[str, str])
         _name_usual_columns(source)
         if "slide" not in source.roles:
             named = [i for key in SLIDE_NAMES if (i := source.table.find(key)) is not None]
-            _choose_slide_column(source, named, catalogue)
+            _choose_slide_column(source, named, on_disk)
     links_patients = any({"slide", "patient"} <= source.roles.keys() for source in sources)
     for source in sources:
         if "slide" not in source.roles:
-            _place_table(source, catalogue, links_patients)
+            _place_table(source, on_disk, links_patients)
     if "label" not in given:
         _choose_label_column([source for source in sources if not is_manifest(source.table)])
     return sources
 
 
-def _read(path: Path, catalogue: Catalogue, given: dict[str, str]) -> Table:
+def _read(path: Path, on_disk: SlideIndex, given: dict[str, str]) -> Table:
     pages = read_pages(path)
     # A number names a column of a table with no header, and may well be in one of its cells.
     known = {
@@ -82,14 +82,14 @@ def _read(path: Path, catalogue: Catalogue, given: dict[str, str]) -> Table:
         *(column_key(n) for n in given.values() if not n.isdigit()),
     }
     table = find_table(path, pages, lambda keys: not known.isdisjoint(keys))
-    if table is None or _has_slides_in_header(table, catalogue):
+    if table is None or _has_slides_in_header(table, on_disk):
         page = max(pages, key=lambda page: len(page.lines))
         if not page.lines:
             raise HemilError(f"{path} is empty. Give a table with a row for each slide or patient.")
         n_filled = [sum(map(bool, line.cells)) for line in page.lines]
         first = n_filled.index(max(n_filled))  # Titles fill fewer cells than the header.
         table = table_under(path, page, page.lines[first].cells, page.lines[first + 1 :])
-        if _has_slides_in_header(table, catalogue) or _header_is_a_row(table):
+        if _has_slides_in_header(table, on_disk) or _header_is_a_row(table):
             numbers = [str(index + 1) for index in range(len(table.columns))]
             rows = [line for line, n in zip(page.lines, n_filled, strict=True) if n > 1]
             table = table_under(path, page, numbers, rows or page.lines)
@@ -98,8 +98,8 @@ def _read(path: Path, catalogue: Catalogue, given: dict[str, str]) -> Table:
     return table
 
 
-def _has_slides_in_header(table: Table, catalogue: Catalogue) -> bool:
-    return any(catalogue.find(name) for name in table.columns)
+def _has_slides_in_header(table: Table, on_disk: SlideIndex) -> bool:
+    return any(on_disk.find(name) for name in table.columns)
 
 
 def _header_is_a_row(table: Table) -> bool:
@@ -125,12 +125,12 @@ def _name_usual_columns(source: Source) -> None:
             source.roles.setdefault("split", index)
 
 
-def _choose_slide_column(source: Source, candidates: list[int], catalogue: Catalogue) -> None:
+def _choose_slide_column(source: Source, candidates: list[int], on_disk: SlideIndex) -> None:
     table = source.table
     matches = {
         index: found
         for index in candidates
-        if any(found := [catalogue.find(table.cell(line, index)) for line in table.lines])
+        if any(found := [on_disk.find(table.cell(line, index)) for line in table.lines])
     }
     if not matches:
         return
@@ -147,7 +147,7 @@ def _choose_slide_column(source: Source, candidates: list[int], catalogue: Catal
     source.roles["slide"] = best
 
 
-def _place_table(source: Source, catalogue: Catalogue, links_patients: bool) -> None:
+def _place_table(source: Source, on_disk: SlideIndex, links_patients: bool) -> None:
     """Find out whether a table with no usual column of slides is of slides or of patients."""
     table = source.table
     if "patient" in source.roles and links_patients:
@@ -155,17 +155,17 @@ def _place_table(source: Source, catalogue: Catalogue, links_patients: bool) -> 
     # If a column is called `slide` and matches nothing, row numbers that do match are chance.
     if all(table.find(key) is None for key in SLIDE_NAMES):
         named = [index for index, name in enumerate(table.columns) if name]
-        _choose_slide_column(source, named, catalogue)
+        _choose_slide_column(source, named, on_disk)
     if "slide" in source.roles:
         return
-    if any(TCGA_PATIENT.search(path.name) for path in catalogue.files) and not is_manifest(table):
+    if any(TCGA_PATIENT.search(path.name) for path in on_disk.files) and not is_manifest(table):
         for index in range(len(table.columns)):
             if (values := table.values(index)) and all(map(TCGA_PATIENT.fullmatch, values)):
                 source.roles["patient"] = index
                 return
     raise HemilError(
-        f"No column of {table.path} names the files in {catalogue.root} "
-        f"({quoted([path.name for path in catalogue.files], 3)}). Check --slides, or choose with "
+        f"No column of {table.path} names the files in {on_disk.root} "
+        f"({quoted([path.name for path in on_disk.files], 3)}). Check --slides, or choose with "
         "--slide-column. A table of patients needs a second table that gives each slide's "
         f"patient (--patient-column). The columns are:{source.describe()}"
     )

@@ -20,6 +20,8 @@ class Survival(Task):
     time: str = "time"
     event: str = "event"
     """The sheet's two columns."""
+    censored: str | None = None
+    """`event` again, where that column is 0 after an event."""
     unit: str | None = None
     horizons: list[float]
     """The times at which survival is predicted, in rising order."""

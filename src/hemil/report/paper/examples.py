@@ -36,7 +36,7 @@ class SlideExamples:
 
     def __init__(self, study: Study, config: Config, results: Results) -> None:
         self._study, self._results, self._seed = study, results, config.evaluation.seed
-        slides = [slide for slide in study.slides if slide.label is not None]
+        slides = [slide for slide in study.slides if slide.outcome is not None]
         order = np.random.default_rng(self._seed).permutation(len(slides))
         # Test slides come first, as no encoder has seen them.
         self._slides = sorted((slides[i] for i in order), key=lambda slide: slide.is_training)
@@ -69,9 +69,9 @@ class SlideExamples:
     def _classes(self, slide: SlideRow) -> list[str]:
         """Return the classes that a slide may hold; a lesion's comes first."""
         if not self.outlined:
-            return [f"{slide.label} slides"]
-        has_lesions = slide.annotation and self._study.positive in (None, slide.label)
-        return [f"{slide.label} lesions", OUTSIDE] if has_lesions else [OUTSIDE]
+            return [f"{slide.outcome} slides"]
+        has_lesions = slide.annotation and self._study.positive in (None, slide.outcome)
+        return [f"{slide.outcome} lesions", OUTSIDE] if has_lesions else [OUTSIDE]
 
     def _sort_tiles(self, slide: SlideRow, bag: Bag) -> dict[str, np.ndarray]:
         name = self._classes(slide)[0]

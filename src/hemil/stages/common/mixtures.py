@@ -2,12 +2,12 @@
 
 from collections.abc import Iterable
 
-from hemil.cohort.words import counted, some
 from hemil.engine.plan import product
 from hemil.errors import HemilError
 from hemil.stages.common.plan import StudyPlan
 from hemil.stages.import_features import imported_bag
 from hemil.store.bags import bag_attributes, scales_differ
+from hemil.wording import counted, some
 
 
 def feature_source(

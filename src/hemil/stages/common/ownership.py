@@ -8,11 +8,10 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
-from hemil.cohort.words import refuse
 from hemil.engine.plan import product
 from hemil.engine.scheduling import Schedule
 from hemil.engine.stamps import Stamps
-from hemil.errors import HemilError
+from hemil.errors import HemilError, refuse
 from hemil.stages.common.plan import StudyPlan
 from hemil.stages.registry import product_files
 from hemil.store import Results, read_json, remove, write_text

@@ -50,7 +50,7 @@ class StudyPlan(Plan):
     @cached_property
     def views(self) -> dict[str, Study]:
         """The study as each target sees it."""
-        return {"": self.study}
+        return {name: self.study.for_target(name) for name in self.study.targets}
 
     @cached_property
     def models(self) -> list[Model]:

@@ -6,13 +6,14 @@ from pathlib import Path
 from typing import Any
 
 from hemil.cohort import SlideRow
-from hemil.cohort.words import name_key
 from hemil.config import EncoderSettings
 from hemil.encode.spec import SPEC_FILE
 from hemil.engine.plan import product
 from hemil.errors import HemilError
+from hemil.spelling import name_key
 from hemil.stages.common.plan import StudyPlan
 from hemil.store import Results, read_json, write_json
+from hemil.warning import StudyWarning
 
 RECORDS = ("patients", "slide_ids", "contents")
 N_EXAMPLES = 5
@@ -88,7 +89,8 @@ def refuse_leak(plan: StudyPlan, encoder: EncoderSettings, folder: Path) -> None
         )
     if not {"patients", "contents"} <= seen.keys():
         known = "slides' contents" if "contents" in seen else "slides' ids"
-        plan.study.warnings.append(
+        text = (
             f"Encoder '{encoder.name}' records only its training {known}, and none is a test "
             f"slide's. It may still have seen a test patient: for the full check, {original}."
         )
+        plan.study.warnings.append(StudyWarning("An encoder may have seen test patients", text))

@@ -42,4 +42,4 @@ def as_finished(plan: StudyPlan, target: str) -> tuple[Study, Config, Results]:
 def with_failures(plan: StudyPlan, study: Study, target: str | None = None) -> Study:
     failed = plan.describe_failures(target)
     warnings = [StudyWarning("A model failed", text, serious=True) for text in failed]
-    return replace(study, warnings=[*warnings, *study.warnings])  # type: ignore[list-item]
+    return replace(study, warnings=[*warnings, *study.warnings])

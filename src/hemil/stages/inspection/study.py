@@ -34,7 +34,12 @@ def outline_problems(study: Study, config: Config) -> list[str]:
         return []
     from hemil.slide import annotation_problems  # Loads Shapely.
 
-    return annotation_problems(paths, config.evaluation.lesion_classes, study.classes)
+    views = (view for view in map(study.for_target, study.targets) if view.task.has_lesions)
+    lesions = config.evaluation.lesion_classes
+    problems = (
+        text for view in views for text in annotation_problems(paths, lesions, view.classes)
+    )
+    return list(dict.fromkeys(problems))
 
 
 def scanner_name(make: str, mpp: float) -> str:

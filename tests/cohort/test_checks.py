@@ -8,9 +8,10 @@ import pytest
 from scipy.stats import chi2_contingency
 from sheet_factory import patients, study_of
 
-from hemil.cohort.classes import choose_positive
-from hemil.cohort.sites import MAX_P, MIN_CRAMERS_V, association
+from hemil.cohort.sites import MAX_P, MIN_STRENGTH
 from hemil.errors import HemilError
+from hemil.outcomes.association import cramers_v
+from hemil.outcomes.classes.positive import choose_positive
 
 ENOUGH = {"a": 60, "b": 60}
 
@@ -63,11 +64,16 @@ def test_a_sound_study_has_nothing_to_say(tmp_path):
     ],
 )
 def test_what_could_mislead_is_pointed_out(tmp_path, extra, message):
-    assert message in "\n".join(study_of(tmp_path, patients(ENOUGH) + extra).warnings)
+    assert message in "\n".join(map(str, study_of(tmp_path, patients(ENOUGH) + extra).warnings))
 
 
 @pytest.mark.parametrize(
-    "names", [("Stage I", "Stage IV", "Stage IIIA", "Stage IIIB"), ("Luminal A", "Luminal B", "x")]
+    "names",
+    [
+        ("Stage I", "Stage IV", "Stage IIIA", "Stage IIIB"),
+        ("Luminal A", "Luminal B", "x"),
+        ("Stage_I", "Stage_IV", "StageII", "StageIII"),
+    ],
 )
 def test_numbered_classes_are_not_taken_for_misspellings(tmp_path, names):
     assert study_of(tmp_path, patients(dict.fromkeys(names, 50))).warnings == []
@@ -91,7 +97,9 @@ def test_slides_of_an_unknown_patient_are_not_one_patient_with_two_labels(tmp_pa
     study = study_of(tmp_path, patients(ENOUGH) + rows)
 
     assert len({slide.patient_id for slide in study.slides}) == 122
-    assert [text[:39] for text in study.warnings] == ["2 of 122 slides have no `patient_id`, s"]
+    assert [(each.text[:36], each.serious) for each in study.warnings] == [
+        ("2 of 122 slides have no `patient_id`", True)
+    ]
 
 
 def one_class_sites(n_sites):
@@ -106,14 +114,14 @@ def one_class_sites(n_sites):
 def test_sites_that_give_the_label_away_are_held_out_where_they_can_be(tmp_path, n_sites, n_folds):
     study = study_of(tmp_path, one_class_sites(n_sites))
 
-    assert f"{n_sites} of {n_sites} sites have one class only" in study.warnings[0]
+    assert f"{n_sites} of {n_sites} sites have one class only" in study.warnings[0].text
     assert study.n_site_folds == n_folds
     folds, classes = defaultdict(set), defaultdict(set)
     for slide in study.slides:
         assert (slide.site_fold is not None) == (slide.is_training and n_folds > 0)
         if slide.site_fold is not None:
             folds[slide.site].add(slide.site_fold)
-            classes[slide.site_fold].add(slide.label)
+            classes[slide.site_fold].add(slide.outcome)
     assert all(len(found) == 1 for found in folds.values())
     assert classes == {fold: {"a", "b"} for fold in range(n_folds)}
 
@@ -122,13 +130,13 @@ def test_a_study_grouped_by_site_needs_no_second_set_of_folds(tmp_path):
     study = study_of(tmp_path, one_class_sites(12), group_by="site")
 
     assert (study.n_site_folds, study.obstacles) == (0, [])
-    assert "already hold whole sites out" in study.warnings[0]
+    assert "already hold whole sites out" in study.warnings[0].text
 
 
 def test_cohorts_of_one_class_each_are_confounded_too(tmp_path):
     study = study_of(tmp_path, patients({"a": 20}), patients({"b": 20}))
 
-    assert "confounded with cohort" in study.warnings[0]
+    assert "confounded with cohort" in study.warnings[0].text
 
 
 @pytest.mark.parametrize("shape", [(2, 2), (5, 2), (12, 3)])
@@ -139,7 +147,9 @@ def test_the_p_value_is_scipys(shape, seed):
 
     expected = chi2_contingency(table, correction=False).pvalue
 
-    assert association(pairs)[1] == pytest.approx(expected, abs=0.05 if expected > 0.1 else 0.005)
+    assert cramers_v(*zip(*pairs, strict=True)).p == pytest.approx(
+        expected, abs=0.05 if expected > 0.1 else 0.005
+    )
 
 
 @pytest.mark.parametrize(("n_patients", "n_sites"), [(40, 2), (100, 5), (200, 60)])
@@ -147,8 +157,8 @@ def test_sites_unrelated_to_the_label_seldom_raise_the_alarm(n_patients, n_sites
     rng, alarms = random.Random(0), 0
     for _ in range(500):
         pairs = [(str(rng.randrange(n_sites)), rng.choice("aab")) for _ in range(n_patients)]
-        v, p = association(pairs)
-        alarms += v >= MIN_CRAMERS_V and p <= MAX_P
+        v, p, _ = cramers_v(*zip(*pairs, strict=True))
+        alarms += v >= MIN_STRENGTH and p <= MAX_P
 
     assert alarms <= 10
 
@@ -181,5 +191,5 @@ def test_the_positive_class_is_told_from_its_name(negative, positive):
 def test_the_config_overrides_the_positive_class():
     assert choose_positive(["normal", "tumor"], "Normal") == "normal"
     assert choose_positive(["a", "b", "c"], None) is None
-    with pytest.raises(HemilError, match="'tumour', but the classes are 'normal', 'tumor'"):
-        choose_positive(["normal", "tumor"], "tumour")
+    with pytest.raises(HemilError, match="'cancer', but the classes are 'normal', 'tumor'"):
+        choose_positive(["normal", "tumor"], "cancer")

@@ -1,12 +1,11 @@
-"""Which labels are classes, and which of two is the positive one."""
+"""Which of two classes is the positive one."""
 
 import re
-from dataclasses import replace
+from collections.abc import Iterable
 
-from hemil.cohort.study import SlideRow
 from hemil.errors import HemilError
-from hemil.spelling import looks_missing, value_key
-from hemil.wording import counted, quoted
+from hemil.spelling import label_key, value_key
+from hemil.wording import quoted
 
 _NEGATIVE = {
     *("0", "-", "-1", "-ve", "no", "n", "false", "f", "neg", "negative", "absent", "normal"),
@@ -25,20 +24,6 @@ _YAML_WORDS = {"True": ("yes", "on"), "False": ("no", "off")}
 _NEGATIONS = {"no", "non", "not", "without"}
 _ROMAN = ("i", "ii", "iii", "iv", "v", "vi", "vii", "viii", "ix", "x")
 _NUMBER = re.compile(rf"(\d+(?:\.\d+)?)|(?<![a-z])({'|'.join(_ROMAN)})[a-c]?(?![a-z])")
-
-
-def drop_unknown_labels(rows: list[SlideRow]) -> tuple[list[SlideRow], list[str]]:
-    """Empty labels such as `NA`, unless they are one side of the question; also return a note."""
-    labels = {row.label for row in rows if row.label}
-    unknown = set(filter(looks_missing, labels))
-    if not unknown or len(labels - unknown) < 2:
-        return rows, []
-    note = (
-        f"{quoted(sorted(unknown))} as a label counts as empty, which leaves "
-        f"{counted(sum(row.label in unknown for row in rows), 'slide')} unlabelled. "
-        "If it is a class, give it another name."
-    )
-    return [replace(row, label=None) if row.label in unknown else row for row in rows], [note]
 
 
 def _numbers(name: str) -> list[float]:
@@ -69,18 +54,24 @@ def _leaning(name: str, other: str) -> int:
     return -1 if own & _NEGATIVE else int(bool(own & _POSITIVE))
 
 
+def find_class(wanted: str, classes: Iterable[str]) -> str | None:
+    """Return the class that the config names, where YAML may have made `True` of `yes`."""
+    keys = {label_key(name): name for name in classes}
+    return next(
+        filter(None, map(keys.get, [label_key(wanted), *_YAML_WORDS.get(wanted, ())])), None
+    )
+
+
 def choose_positive(classes: list[str], wanted: str | None) -> str | None:
     """Return the class asked for, else the one whose name says so, else the last one."""
-    keys = [value_key(name) for name in classes]
     if len(classes) != 2:
         return None
     if wanted is None:
-        first, last = keys
+        first, last = map(value_key, classes)
         return classes[0] if _rank(first, last) > _rank(last, first) else classes[1]
-    wanted = next((key for key in keys if key in _YAML_WORDS.get(wanted, ())), wanted)
-    if value_key(wanted) not in keys:
+    if (positive := find_class(wanted, classes)) is None:
         raise HemilError(
-            f"`evaluation.positive` is '{wanted}', but the classes are {quoted(classes)}. "
+            f"`positive` is '{wanted}', but the classes are {quoted(classes)}. "
             "Name one of them, in quotes."
         )
-    return classes[keys.index(value_key(wanted))]
+    return positive

@@ -2,12 +2,12 @@
 
 import math
 import re
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Container, Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
 
-from hemil.cohort.cells import Line, Page, read_pages
+from hemil.cohort.spreadsheet import Line, Page, read_pages
 from hemil.errors import HemilError
 from hemil.spelling import column_key, name_key
 from hemil.wording import quoted
@@ -45,6 +45,9 @@ class Table:
     def cell(self, line: Line, index: int | None) -> str:
         return "" if index is None or index >= len(line.cells) else line.cells[index]
 
+    def cells(self, line: Line, columns: Mapping[str, int | None]) -> dict[str, str]:
+        return {name: self.cell(line, index) for name, index in columns.items()}
+
     def values(self, index: int) -> list[str]:
         """Return a column's cells that are not empty."""
         return [text for line in self.lines if (text := self.cell(line, index))]
@@ -53,7 +56,7 @@ class Table:
     def _all_start_with_hash(self) -> bool:
         return all(map(_is_comment, self.lines))
 
-    def faults(self, line: Line, used: list[int]) -> list[str]:
+    def faults(self, line: Line, used: Container[int | None]) -> list[str]:
         """Return why a row cannot be trusted in the columns that are used."""
         found = [
             f"{self.columns[index]} {line.cells[index]!r} {fault}"

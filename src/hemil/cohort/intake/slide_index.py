@@ -46,7 +46,7 @@ def _walk(root: Path, suffixes: Sequence[str]) -> Iterator[Path]:
                 yield here / name
 
 
-class Catalogue:
+class SlideIndex:
     """Finds the files that a cell of a table names."""
 
     def __init__(self, root: Path, files: Iterable[Path], suffixes: Sequence[str]) -> None:
