@@ -28,7 +28,6 @@ from hemil.stages.planner import make_plan
 from hemil.store import read_table, write_table
 
 ALL = {f"demo-{n:02d}" for n in range(N_TRAIN + N_TEST)}
-TEST = {f"demo-{n:02d}" for n in range(N_TRAIN, N_TRAIN + N_TEST)}
 TABLES = {rule: {""} for rule in ("collect_predictions", "evaluate_models", "write_report")}
 PRETRAIN = {"pretrain_encoder": {"simsiam"}}
 
@@ -43,7 +42,7 @@ def predicted(slides):
 
 def trained(model="simsiam/gat"):
     folds = {f"{model}/fold-0", f"{model}/fold-1"}
-    return {"train_fold": folds, "save_model": {model}} | predicted(TEST)
+    return {"train_fold": folds, "save_model": {model}} | predicted(ALL)
 
 
 def new_rows(study, count, split):
@@ -91,7 +90,9 @@ def test_a_new_cohort_costs_only_its_own_slides(study, split):
 
 def test_new_training_slides_keep_the_encoder_and_old_bags(study):
     edit_sheet(study, lambda rows: rows.extend(new_rows(study, 2, "train")))
-    assert due(study) == embedded({"new-0", "new-1"}) | trained()
+    assert due(study) == embedded({"new-0", "new-1"}) | trained() | predicted(
+        ALL | {"new-0", "new-1"}
+    )
 
     before = files(study / "results/embeddings")
     old_splits = read_table(study / "results/splits.tsv")
@@ -130,7 +131,7 @@ def test_another_label_column_redoes_the_aggregators(study):
 @pytest.mark.parametrize("change", [{"split": "test"}, {"label": "", "split": ""}])
 def test_an_encoder_that_saw_a_patient_now_held_out_is_trained_again(study, change):
     edit_sheet(study, lambda rows: rows[0].update(change))
-    expected = PRETRAIN | {"embed_slides": ALL} | trained() | predicted(TEST | {"demo-00"})
+    expected = PRETRAIN | {"embed_slides": ALL} | trained()
     assert due(study) == expected
 
 

@@ -8,7 +8,7 @@ sample gets a longer name: it is found by reading a file whole again once it has
 import hashlib
 import json
 from collections import Counter
-from collections.abc import Collection, Iterable, Mapping
+from collections.abc import Callable, Collection, Iterable, Mapping
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from pathlib import Path
@@ -16,7 +16,6 @@ from typing import NamedTuple
 
 from hemil.errors import HemilError
 from hemil.progress import Progress
-from hemil.slide import slide_files
 from hemil.store import read_json, write_json, write_text
 from hemil.store.ledger import TIMESTAMP, hash_content
 
@@ -51,10 +50,6 @@ def files_under(path: Path) -> list[Path]:
     return sorted(file for file in path.rglob("*") if file.is_file() and file.name != TIMESTAMP)
 
 
-def _parts(path: Path) -> list[Path]:
-    return files_under(path) if path.is_dir() else slide_files(path)
-
-
 class Status(NamedTuple):
     """What changes when a file is written to. `cp -p` keeps the first two, but never the third."""
 
@@ -66,11 +61,6 @@ class Status(NamedTuple):
     def of(cls, file: Path) -> "Status":
         found = file.stat()
         return cls(found.st_size, found.st_mtime_ns, found.st_ctime_ns)
-
-
-def statuses(path: Path) -> dict[Path, Status]:
-    """Return the status of each file of a slide or folder."""
-    return {file: Status.of(file) for file in _parts(path)}
 
 
 class _Seen(NamedTuple):
@@ -89,10 +79,13 @@ class _Seen(NamedTuple):
 
 
 class Fingerprints:
-    """Fingerprints slides, other files and folders, reading only those touched since `cache`."""
+    """Fingerprints files and folders, reading only those touched since `cache`.
 
-    def __init__(self, cache: Path) -> None:
-        self._cache = cache
+    `companions` gives all the files of an input that one file names, that one included.
+    """
+
+    def __init__(self, cache: Path, companions: Callable[[Path], list[Path]]) -> None:
+        self._cache, self._companions = cache, companions
         self._seen: dict[str, _Seen] = {}
         self._is_saved = True
         with suppress(FileNotFoundError, HemilError, TypeError, ValueError):
@@ -101,9 +94,15 @@ class Fingerprints:
                 for path, (status, inode, name) in read_json(cache).items()
             }
 
+    def parts(self, path: Path) -> list[Path]:
+        return files_under(path) if path.is_dir() else self._companions(path)
+
+    def statuses(self, path: Path) -> dict[Path, Status]:
+        return {file: Status.of(file) for file in self.parts(path)}
+
     def of(self, paths: Iterable[Path], *, sampled: Collection[Path] = ()) -> dict[Path, str]:
         """Those of `paths` that are also in `sampled` may wait for a job to read them whole."""
-        parts = {path: statuses(path) for path in paths}
+        parts = {path: self.statuses(path) for path in paths}
         files = {file: status for part in parts.values() for file, status in part.items()}
         thorough = {file for path, part in parts.items() if path not in sampled for file in part}
         with ThreadPoolExecutor(N_READERS) as readers:
@@ -127,7 +126,7 @@ class Fingerprints:
         """Fingerprint every byte, so that the result means the same in any study."""
         self.of([path])
         contents = []
-        for file in _parts(path):
+        for file in self.parts(path):
             seen = self._seen[str(file)]
             if seen.status.size <= WHOLE_FILE_BYTES or "-" in seen.name:
                 contents.append(seen.name)
@@ -144,7 +143,7 @@ class Fingerprints:
             seen = self._seen.get(str(file))
             return seen.name if seen and seen.status == Status.of(file) else _sample(file)
 
-        doubts = [p for p in expected if digest(sorted(map(name, _parts(p)))) != expected[p]]
+        doubts = [p for p in expected if digest(sorted(map(name, self.parts(p)))) != expected[p]]
         return {path for path, found in self.of(doubts).items() if found != expected[path]}
 
     def _unread(
@@ -198,7 +197,7 @@ def fingerprint(
     paths: Iterable[Path], cache: Path, *, sampled: Collection[Path] = ()
 ) -> dict[Path, str]:
     """Fingerprint files and folders, and remember them in `cache`."""
-    prints = Fingerprints(cache)
+    prints = Fingerprints(cache, files_under)
     found = prints.of(paths, sampled=sampled)
     prints.save()
     return found

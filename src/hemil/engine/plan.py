@@ -14,7 +14,7 @@ from typing import NamedTuple, Self
 
 from pydantic import TypeAdapter
 
-from hemil.engine.fingerprints import Fingerprints, digest
+from hemil.engine.fingerprints import Fingerprints, digest, files_under
 from hemil.engine.stamps import Stamp, Stamps
 from hemil.errors import HemilError
 from hemil.store import Results, read_json, remove, write_text
@@ -87,7 +87,7 @@ class Plan:
 
     @cached_property
     def inputs(self) -> Fingerprints:
-        return Fingerprints(self.results.fingerprints)
+        return Fingerprints(self.results.fingerprints, files_under)
 
     @cached_property
     def _needed(self) -> dict[str, Stamp]:

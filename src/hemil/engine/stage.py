@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any, ClassVar, Generic, NamedTuple, TypeVar
 
 from hemil.engine.cache import Cache
-from hemil.engine.fingerprints import Status, changed, digest, statuses
+from hemil.engine.fingerprints import Status, changed, digest
 from hemil.engine.plan import Job, Machine, Plan, product
 from hemil.engine.stamps import Stamp
 from hemil.store import Results, remove
@@ -157,7 +157,7 @@ class Stage(Generic[AnyPlan]):
     def check_sources(self, name: str) -> dict[Path, dict[Path, Status]]:
         """See that a product's input files are those planned with; return how they stand."""
         sources = self.sources(*self.parts(name))
-        before = {path: statuses(path) for path in sources}
+        before = {path: self.plan.inputs.statuses(path) for path in sources}
         for path, found in self.plan.inputs.of(sources).items() if sources else ():
             if found != sources[path]:
                 raise changed(path)
@@ -179,7 +179,7 @@ class Stage(Generic[AnyPlan]):
     def finish(self, name: str, facts: Facts | None = None) -> None:
         """Stamp a product, unless a file that it was made from has been written to meanwhile."""
         for path, before in self._being_read.pop(name, {}).items():
-            if statuses(path) != before:
+            if self.plan.inputs.statuses(path) != before:
                 raise changed(path)
         plan = self.plan
         paths = [*self.files_of(plan.results, name), plan.workspace(name)]

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path
 
-from hemil import evaluate, mil
+from hemil import mil
 from hemil.engine.scheduling import Schedule
 from hemil.engine.stage import Product
 from hemil.stages.common.folds import SCHEMES, fold_folders
@@ -46,6 +46,8 @@ class CollectPredictions(SummaryStage):
         return [results.for_target(target).root / name for name in PREDICTION_FILES]
 
     def make(self, target: str) -> None:
+        from hemil import evaluate
+
         plan, study = self.plan, self.plan.views[target]
         # No job has read whole the slides that an earlier hemil has done.
         with suppress(FileNotFoundError):

@@ -3,7 +3,6 @@
 from collections.abc import Iterator
 from pathlib import Path
 
-from hemil import evaluate
 from hemil.engine.scheduling import Schedule
 from hemil.engine.stage import Product
 from hemil.stages.collect_predictions import CollectPredictions
@@ -27,5 +26,7 @@ class EvaluateModels(SummaryStage):
         return [results.for_target(target).root / name for name in METRIC_FILES]
 
     def make(self, target: str) -> None:
+        from hemil import evaluate
+
         plan = self.plan
         evaluate.evaluate_study(plan.views[target], plan.config, plan.results.for_target(target))

@@ -16,11 +16,15 @@ from hemil.store import Results, read_bag, remove, write_prediction
 
 
 def scored(plan: StudyPlan) -> Iterator[tuple[Model, SlideRow]]:
-    """Yield, slide by slide, each model with each slide that it scores, as its target sees it."""
+    """Yield, slide by slide, each model with each slide that it scores, as its target sees it.
+
+    A training slide is scored only for its heatmap, by the fold that did not train on it.
+    """
     for seen in zip(*(view.slides for view in plan.views.values()), strict=True):
         by_target = dict(zip(plan.views, seen, strict=True))
         for model in plan.models:
-            if not (slide := by_target[model.target]).is_training:
+            slide = by_target[model.target]
+            if not slide.is_training or (slide.path and slide.fold is not None):
                 yield model, slide
 
 
@@ -33,7 +37,7 @@ class PredictSlides(StudyStage):
     def declare(self, schedule: Schedule) -> Iterator[Product]:
         for model, slide in scored(self.plan):
             uses = [product("model", *model), product("bag", model.encoder, slide.slide_id)]
-            inputs = [self.plan.keys[name] for name in uses]
+            inputs = [*(self.plan.keys[name] for name in uses), *[slide.fold] * slide.is_training]
             name = self.name(*model, slide.slide_id)
             yield Product(name, inputs, uses, items=[slide.slide_id], batch=model.encoder)
 
@@ -52,6 +56,7 @@ class PredictSlides(StudyStage):
     def run(self, names: list[str]) -> None:
         self._slide_ids = list(dict.fromkeys(self.parts(name)[-1] for name in names))
         self._model, self._bag = cache(self._load), lru_cache(1)(read_bag)
+        self._slides = cache(lambda target: {s.slide_id: s for s in self.plan.views[target].slides})
         super().run(names)
 
     def _load(self, target: str, encoder: str, aggregator: str) -> "mil.Model":
@@ -68,10 +73,9 @@ class PredictSlides(StudyStage):
             remove(path)
             return {"without": without, "excluded": "It has no bag."}
         bag = self._bag(plan.results.bag(encoder, slide_id))
+        slide = self._slides(target)[slide_id]
         try:
-            write_prediction(path, model.predict(bag))
+            write_prediction(path, model.predict(bag, slide.fold if slide.is_training else None))
         except HemilError as error:
-            raise HemilError(
-                f"Slide '{slide_id}' ({plan.slides[slide_id].place}): {error}"
-            ) from error
+            raise HemilError(f"Slide '{slide_id}' ({slide.place}): {error}") from error
         return {}

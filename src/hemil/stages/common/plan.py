@@ -12,7 +12,7 @@ from typing import NamedTuple
 from hemil.cohort.study import SlideRow, Study
 from hemil.config import AggregatorSettings, Config, EncoderSettings
 from hemil.device import UnusableGpu
-from hemil.engine.fingerprints import files_under
+from hemil.engine.fingerprints import Fingerprints
 from hemil.engine.plan import Plan
 from hemil.engine.stage import Stage
 from hemil.errors import HemilError
@@ -42,6 +42,10 @@ class StudyPlan(Plan):
     study: Study
     fingerprints: dict[str, dict[str, str]] = field(default_factory=dict)
     """For each slide, of the file in each of its columns."""
+
+    @cached_property
+    def inputs(self) -> Fingerprints:
+        return Fingerprints(self.results.fingerprints, slide_files)
 
     @cached_property
     def slides(self) -> dict[str, SlideRow]:
@@ -84,7 +88,7 @@ class StudyPlan(Plan):
 
     def input_bytes(self, item: str) -> int:
         slide = self.slides[item]
-        files = slide_files(slide.path) if slide.path else files_under(slide.features or Path())
+        files = self.inputs.parts(slide.path or slide.features or Path())
         return sum(file.stat().st_size for file in files)
 
     def failures(self) -> dict[Model, str]:
