@@ -18,7 +18,7 @@ from hemil.config import Config, load_config
 from hemil.encode.feature_files import export_features
 from hemil.engine import fingerprints
 from hemil.engine.fingerprints import fingerprint
-from hemil.stages.common.mixtures import tile_side
+from hemil.stages.common.mixtures import scale_problems, tile_side
 from hemil.stages.planner import make_plan
 from hemil.store import read_bag, read_table, write_table
 
@@ -153,6 +153,7 @@ def test_features_tiled_at_two_scales_are_not_pooled(tmp_path, usual, other, is_
         for n, (step, mpp, stated) in enumerate([usual, usual, other])
     ]
     plan = imported(tmp_path, rows)
+    assert len(scale_problems(plan.config, plan.study)) == is_mixture
     if is_mixture:
         with pytest.raises(hemil.HemilError, match="128 microns in most, but not in 1 slide: '2'"):
             tile_side(plan, "imported", plan.slides)

@@ -193,6 +193,8 @@ class HemilRun:
 
         for name, pattern in files.items():
             path = f"{self.results.root}/{pattern}".removesuffix("/")
+            if any(path == known for known, _ in self.files.values()):
+                continue  # The rule that came first stands for it.
             if pattern.endswith("/"):
                 self.files[f"{name}_folder"] = directory(path), named
                 path = None if path.endswith(".zarr") else f"{path}/{{file}}"

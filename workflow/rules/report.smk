@@ -80,3 +80,26 @@ rule write_paper:
         HEMIL.message
     script:
         "../scripts/job.py"
+
+
+rule compare_targets:
+    """Rank the targets of a study that has several, and write its report."""
+    input:
+        HEMIL.reads(metrics="targets/{target}/metrics.tsv"),
+    output:
+        HEMIL.writes("compare_targets", ranking="targets.tsv", study_report="report.html"),
+    log:
+        HEMIL.log,
+    conda:
+        "../../envs/hemil.yaml"
+    threads: 1
+    resources:
+        mem_mb=HEMIL.memory,
+        runtime=HEMIL.minutes,
+    params:
+        results=HEMIL.results,
+        products=HEMIL.describe,
+    message:
+        HEMIL.message
+    script:
+        "../scripts/job.py"

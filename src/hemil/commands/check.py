@@ -46,6 +46,7 @@ def check_study(config: "Config") -> bool:
     from hemil.cohort import find_obstacles
     from hemil.cohort.checks import missing_inputs
     from hemil.cohort.summary import describe_study
+    from hemil.stages.common.mixtures import scale_problems
     from hemil.stages.common.weights import source_problems
     from hemil.stages.inspection.study import open_study, outline_problems
     from hemil.store import Results
@@ -76,6 +77,7 @@ def check_study(config: "Config") -> bool:
             for text in find_obstacles(view)
         ]
     problems += source_problems(config, study) + outline_problems(study, config)
+    problems += scale_problems(config, study)
 
     if usable:
         _section("Scanners and scales", _scanners(usable))

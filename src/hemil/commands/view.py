@@ -29,6 +29,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def _replaced(study: "Study", results: "Results", prints: dict[str, dict[str, str]]) -> set[str]:
     """Return the slides whose files do not have the fingerprints that a run noted."""
     from hemil.engine.fingerprints import Fingerprints
+    from hemil.slide import slide_files
 
     expected = {
         slide.slide_id: (slide.path, made_from)
@@ -36,7 +37,7 @@ def _replaced(study: "Study", results: "Results", prints: dict[str, dict[str, st
         if (made_from := prints.get(slide.slide_id, {}).get("path"))
         if slide.path and slide.path.exists()
     }
-    changed = Fingerprints(results.fingerprints).differing(dict(expected.values()))
+    changed = Fingerprints(results.fingerprints, slide_files).differing(dict(expected.values()))
     return {slide_id for slide_id, (path, _) in expected.items() if path in changed}
 
 

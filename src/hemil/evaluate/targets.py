@@ -11,8 +11,8 @@ from hemil.evaluate.predictions import Model
 from hemil.outcomes import Task
 from hemil.outcomes.bootstrap import ALPHA
 from hemil.store import Results, Row, read_table, write_table
+from hemil.store.results import TARGETS_FILE
 
-TARGETS_FILE = "targets.tsv"
 MEASURES = ("value", "low", "high", "n")
 COLUMNS = (
     *("target", "kind", "encoder", "aggregator", "metric", "chance", *MEASURES),

@@ -6,6 +6,7 @@ from hemil.stages.build_encoder import BuildEncoder
 from hemil.stages.check_bags import CheckBags
 from hemil.stages.collect_predictions import CollectPredictions
 from hemil.stages.common.plan import StudyStage
+from hemil.stages.compare_targets import CompareTargets
 from hemil.stages.draw_heatmaps import DrawHeatmaps
 from hemil.stages.embed_slides import EmbedSlides
 from hemil.stages.evaluate_models import EvaluateModels
@@ -45,6 +46,7 @@ MODEL_STAGES: tuple[type[StudyStage], ...] = (
     EvaluateModels,
     WriteReport,
     WritePaper,
+    CompareTargets,
 )
 STAGES = {stage.rule: stage for stage in (*SLIDE_STAGES, *MODEL_STAGES)}
 _BY_KIND = {stage.kind: stage for stage in STAGES.values()}

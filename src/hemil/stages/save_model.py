@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from pathlib import Path
 
-from hemil import evaluate, mil
+from hemil import mil
 from hemil.engine.plan import Machine
 from hemil.engine.scheduling import Schedule
 from hemil.engine.stage import Cost, Product, spread
@@ -71,5 +71,9 @@ class SaveModel(StudyStage):
             tile_um=tile_side(plan, encoder, training),
             refit=plan.workspace(TrainFold.name(*model, REFIT)) if plan.config.refit else None,
         )
+        if not plan.config.covariates:
+            return
+        from hemil import evaluate
+
         out_of_fold = mil.out_of_fold(fold_folders(plan, model, "fold"), study.task)
         evaluate.save_clinical(study, plan.config, out_of_fold, folder)

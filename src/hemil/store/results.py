@@ -15,7 +15,8 @@ METRIC_FILES = (
     *("comparisons.tsv", "subgroup_comparisons.tsv"),
 )
 SUMMARY_FILES = (*PREDICTION_FILES, *METRIC_FILES, "report.html")
-SUMMARIES = (*SUMMARY_FILES, "figures", "paper")
+TARGETS_FILE = "targets.tsv"
+SUMMARIES = (*SUMMARY_FILES, TARGETS_FILE, "figures", "paper")
 """What is made last, from all models."""
 RECORDS = ("slides.tsv", "splits.tsv", "provenance.json")
 """What says of which slides and settings the summaries are."""

@@ -1,13 +1,20 @@
 """Imported features that must not be pooled: of different encoders, or different scales."""
 
+from collections import defaultdict
 from collections.abc import Iterable
+from contextlib import suppress
+from pathlib import Path
 
+from hemil.cohort import Study
+from hemil.config import Config
 from hemil.engine.plan import product
 from hemil.errors import HemilError
 from hemil.stages.common.plan import StudyPlan
 from hemil.stages.import_features import imported_bag
 from hemil.store.bags import bag_attributes, scales_differ
 from hemil.wording import counted, some
+
+N_SAMPLED = 500
 
 
 def feature_source(
@@ -50,6 +57,38 @@ def tile_side(
     if plan.encoder(encoder).reads_slides:
         return None
     sides = {i: side for i in slide_ids if (side := _tile_um(plan, encoder, i))}
+    return _usual_side(sides, trained_on)
+
+
+def scale_problems(config: Config, study: Study) -> list[str]:
+    """Say why a run would refuse the feature files' scales. Of a large study, it reads a sample."""
+    from hemil.encode.feature_files import import_features
+    from hemil.slide import open_slide
+
+    if all(encoder.reads_slides for encoder in config.encoders):
+        return []
+    kinds = defaultdict(list)
+    for slide in study.slides:
+        if slide.features and slide.scanner:  # The others' files and rows state no scale.
+            kinds[slide.cohort, slide.scanner, slide.features.parent].append(slide)
+    sides = {}
+    for slides in kinds.values():
+        for slide in slides[:: -(-len(slides) * len(kinds) // N_SAMPLED)]:
+            with suppress(HemilError):  # Importing says what is wrong with it.
+                mpp = slide.mpp
+                if slide.path and not mpp:
+                    with open_slide(slide.path) as opened:
+                        mpp = opened.mpp
+                if side := import_features(Path(str(slide.features)), mpp).tile_um:
+                    sides[slide.slide_id] = side
+    try:
+        _usual_side(sides)
+    except HemilError as error:
+        return [str(error)]
+    return []
+
+
+def _usual_side(sides: dict[str, float], trained_on: float | None = None) -> float | None:
     if not sides:
         return trained_on
     usual = trained_on or sorted(sides.values())[len(sides) // 2]

@@ -20,6 +20,10 @@ from hemil.store.ledger import Ledger, Mark, entries
 from hemil.store.results import RECORDS, SUMMARIES, SUMMARY_FILES, is_result_name
 
 _PAPER_FILE = re.compile(r"README\.md|fig\d\.(png|svg|tsv)|table\d(_imagenet)?\.(md|tex|tsv)")
+_FIRST_SUMMARIES = {
+    *("predictions.tsv", "fold_predictions.tsv", "site_predictions.tsv"),
+    *("metrics.tsv", "site_metrics.tsv", "comparisons.tsv", "report.html", "figures"),
+}
 _HEADERS = (
     *(b"slide_id\tcohort\tstatus\t", b"slide_id\tpatient_id\tsplit\tfold\n"),
     *(b"encoder\taggregator\t", b"cohort\tsplit\tlevel\t"),
@@ -91,8 +95,9 @@ def _made_earlier(results: Results) -> Iterator[tuple[Path, int | None]]:
         files = [root / name for name in RECORDS if (root / name).is_file()]
         if "ready" in stamps or not stamps:
             files += _summaries(root)
+            files += [file for folder in root.glob("targets/*") for file in _summaries(folder)]
         # It held these and nothing else. A copy that the user made has fewer, or `slides.tsv` too.
-        if {path.name for path in root.glob("previous/*")} | {"paper"} == set(SUMMARIES):
+        if _FIRST_SUMMARIES <= {path.name for path in root.glob("previous/*")} <= set(SUMMARIES):
             files += _summaries(root / "previous")
         yield from ((file, None) for file in files if _has_our_columns(file))
         for name in _products(provenance) - set(stamps):
@@ -110,7 +115,7 @@ def _made_earlier(results: Results) -> Iterator[tuple[Path, int | None]]:
 
 
 def _summaries(folder: Path) -> list[Path]:
-    files = [folder / name for name in SUMMARY_FILES if (folder / name).is_file()]
+    files = [folder / name for name in SUMMARIES if (folder / name).is_file()]
     page = (folder / "report.html").read_bytes() if folder / "report.html" in files else b""
     figures = {file: base64.b64encode(file.read_bytes()) for file in folder.glob("figures/*.svg")}
     files += [file for file, shown in figures.items() if shown and shown in page]
@@ -129,10 +134,11 @@ def _has_our_columns(file: Path) -> bool:
 def _products(provenance: dict[str, Any]) -> set[str]:
     config, names = provenance["config"], set()
     per_slide = ["tiles", "stains"]
+    targets = [entry["name"] for entry in config.get("targets") or []] or [""]
     for encoder in (entry["name"] for entry in config["encoders"]):
         names.add(product("encoder", encoder))
         per_slide.append(product("bag", encoder))
-        for model in ((encoder, entry["name"]) for entry in config["aggregators"]):
+        for model in ((t, encoder, a["name"]) for t in targets for a in config["aggregators"]):
             names.add(product("model", *model))
             per_slide += [product("scores", *model), product("heatmap", *model)]
     return names | {product(stage, i) for stage in per_slide for i in provenance["fingerprints"]}
