@@ -28,6 +28,8 @@ LAYER = {name: number for number, names in enumerate(LAYERS) for name in names}
 UPWARD = {
     # The config finds a Task's settings through the registry.
     ("config", "outcomes"),
+    # `Bag.to_pyg`, for users, loads the tile graph when it is called.
+    ("store/bags.py", "mil"),
 }
 
 
@@ -57,7 +59,10 @@ def test_a_package_imports_only_those_before_it():
         f"{file} imports {imported or top}"
         for file, package, imported, top in edges()
         if top != "hemil"
-        or (LAYER[imported] > LAYER[package] and (package, imported) not in UPWARD)
+        or (
+            LAYER[imported] > LAYER[package]
+            and not {(package, imported), (str(file), imported)} & UPWARD
+        )
     }
     assert wrong == set()
 

@@ -18,7 +18,7 @@ from hemil.stages.save_model import SaveModel
 from hemil.store import Results
 from hemil.store.results import PREDICTION_FILES
 
-UNUSED_COLUMNS = (*FILE_COLUMNS, "place", "outcomes")
+UNUSED_COLUMNS = (*FILE_COLUMNS, "place")
 UNUSED_SETTINGS = {"samples", "targets", "slides_per_job", "results", "cache"}
 
 

@@ -14,6 +14,7 @@ from hemil.engine.plan import Machine, product
 from hemil.engine.scheduling import Schedule
 from hemil.engine.stage import Cost, Facts, Product
 from hemil.errors import HemilError
+from hemil.outcomes.reading import reader_for
 from hemil.stages.check_bags import CheckBags
 from hemil.stages.common.folds import REFIT, fold_folders, fold_names, fold_slides
 from hemil.stages.common.plan import Model, StudyStage
@@ -107,7 +108,7 @@ class TrainFold(StudyStage):
     def _usable(
         self, model: Model, fold: str, slides: list[SlideRow], without: set[str]
     ) -> list["mil.TrainingSlide"]:
-        bag, classes = self.plan.results.bag, self.plan.views[model.target].classes
+        bag, task = self.plan.results.bag, self.plan.views[model.target].task
         usable = [
             mil.TrainingSlide(
                 s.slide_id, s.group_id, s.outcome, s.site, bag(model.encoder, s.slide_id)
@@ -115,10 +116,9 @@ class TrainFold(StudyStage):
             for s in slides
             if s.outcome is not None and product("bag", model.encoder, s.slide_id) not in without
         ]
-        lost = {slide.outcome for slide in slides} - {slide.outcome for slide in usable}
-        for name in lost.intersection(classes):
+        if without and slides and (lack := reader_for(task).lacking([s.outcome for s in usable])):
             raise HemilError(
-                f"Exclusions leave a part of {fold} with no slide of class '{name}'. "
+                f"Exclusions leave a part of {fold} with {lack}. "
                 "Mend the slides that slides.tsv lists, add more, or lower `evaluation.folds`."
             )
         return usable
