@@ -1,6 +1,7 @@
 """Several targets in one study, on imported features."""
 
 import shutil
+from contextlib import chdir
 
 import numpy as np
 import pytest
@@ -49,9 +50,11 @@ def study(done, tmp_path):
 
 def test_each_target_is_learnt_in_its_own_folder(done):
     ranked = read_table(done / "results/targets.tsv")
-    assert {row["target"]: row["above_chance"] for row in ranked} == dict.fromkeys(
-        ("subtype", "size", "os"), "yes"
-    )
+    assert {row["target"] for row in ranked if float(row["value"]) > 0.8} == {
+        "subtype",
+        "size",
+        "os",
+    }
     assert hemil.load_model(done / "results/targets/os/models/imported/linear").task.time == "days"
     rows = read_table(done / "results/targets/size/predictions.tsv")
     assert [row["split"] for row in rows if row["slide_id"] == "s0"] == ["unlabelled"]
@@ -95,9 +98,10 @@ def test_a_target_that_fails_holds_back_no_other(study, monkeypatch):
     monkeypatch.setattr(hemil.mil, "train_fold", train_fold)
     shutil.rmtree(study / "results/.state/work/fold/size")
     shutil.rmtree(study / "results/.state/work/fold/subtype")
-    run_here(study)
+    with chdir(study):
+        (failure,) = run_here(study).describe_failures()
     assert {row["target"] for row in read_table(study / "results/targets.tsv")} == {"subtype", "os"}
-    assert "size/imported/linear: It diverged." in (study / "results/report.html").read_text()
+    assert failure.endswith("size/imported/linear: It diverged.")
     assert due(study)["save_model"] == {"size/imported/linear"}
 
 
