@@ -4,8 +4,10 @@ import re
 import unicodedata
 from collections import Counter
 from collections.abc import Callable, Iterable
+from functools import lru_cache
 from typing import Any
 
+_WHOLE_NUMBER = re.compile(r"(-?\d+)[.,]00?")
 _MISSING = re.compile(
     r"#?n[./]?a\.?|nan|<na>|null|\\n|missing|unknown|'?-{2,3}|[.?\u2013\u2014]"
     r"|\[?not (?:available|applicable|evaluated|reported)\]?|\[(?:unknown|discrepancy)\]",
@@ -23,9 +25,11 @@ def column_key(text: str) -> str:
     return re.sub(r"[\s_.#*:'\"-]", "", name_key(text))
 
 
+@lru_cache(2**17)
 def value_key(text: str) -> str:
     """Like `name_key`; `1.0` is `1`, since pandas writes a column with gaps as floats."""
-    return re.sub(r"^(-?\d+)[.,]00?$", r"\1", name_key(text)).removesuffix(".")
+    whole = _WHOLE_NUMBER.fullmatch(key := name_key(text))
+    return whole[1] if whole else key.removesuffix(".")
 
 
 def label_key(text: str) -> str:
@@ -42,7 +46,7 @@ def looks_missing(text: str) -> bool:
 
 def is_empty(text: str) -> bool:
     """For columns of files, numbers and splits, where `NA` cannot be anything but empty."""
-    return text.lower() in ("", "-", "none") or looks_missing(text)
+    return not text or text.lower() in ("-", "none") or looks_missing(text)
 
 
 def spell_alike(texts: Iterable[tuple[Any, str]], key: Callable[[str], str]) -> dict[str, str]:

@@ -26,9 +26,10 @@ _ID_PARTS = re.compile(r"[^\W\d_]+|\d+")
 
 def join_patients(rows: list[SlideRow], draws: Draws) -> tuple[list[SlideRow], list[StudyWarning]]:
     """Give one `group` to patients who share a copy or have like ids; also return warnings."""
-    rows = _grouped(rows, link_rows(rows, lambda row: (("patient", row.patient_id), *row.contents)))
+    if find_copies(rows):
+        rows = _grouped(rows, link_rows(rows, lambda row: ((row.patient_id,), *row.contents)))
     copies = find_copies(rows)
-    groups = group_rows(rows, lambda row: row.group_id)
+    groups = group_rows(rows, lambda row: row.group)
     refuse(
         [
             f"Copies of one slide are on both sides of a split: {_describe(same)} "
@@ -72,7 +73,9 @@ def join_patients(rows: list[SlideRow], draws: Draws) -> tuple[list[SlideRow], l
 
 
 def find_copies(rows: list[SlideRow]) -> list[list[SlideRow]]:
-    return [same for same in link_rows(rows, lambda row: row.contents) if same[1:]]
+    n_rows = Counter(content for row in rows for content in row.contents)
+    shared = [row for row in rows if any(n_rows[content] > 1 for content in row.contents)]
+    return [same for same in link_rows(shared, lambda row: row.contents) if same[1:]]
 
 
 def _case_numbers(rows: list[SlideRow]) -> dict[str, str]:

@@ -35,8 +35,8 @@ class Draws:
 
     def recall(self, drawn: Mapping[str, Place], slides: list[SlideRow]) -> set[Place]:
         """Return where `drawn`, which is `is_test` or `folds`, has put these slides."""
-        for keys in (_site_keys(slides), _own_keys(slides)):
-            if places := {drawn[key] for key in keys if key in drawn}:
+        for keys in (_site_keys, _own_keys) if drawn else ():
+            if places := {drawn[key] for key in keys(slides) if key in drawn}:
                 return places
         return set()
 
@@ -48,7 +48,7 @@ class Draws:
         """Return the slides that were drawn for the other side, and that nobody asked to move."""
         return [
             slide
-            for slide in slides
+            for slide in (slides if self.is_test else ())
             if {self.is_test.get(key) for key in _own_keys([slide])}
             - {None, is_test, self.released}
         ]
@@ -74,7 +74,8 @@ def _own_keys(slides: list[SlideRow]) -> Iterable[str]:
     for slide in slides:
         yield f"patient/{value_key(slide.patient_id)}"
         yield f"slide/{slide.slide_id}"
-        yield from (f"content/{content}" for content in slide.contents)
+        for content in slide.contents:
+            yield f"content/{content}"
 
 
 def read_draws(path: Path, settings: EvaluationSettings) -> Draws:

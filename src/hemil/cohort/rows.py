@@ -14,7 +14,7 @@ from hemil.spelling import is_empty, name_key
 # File systems allow 255 bytes, and results add a suffix.
 MAX_ID_BYTES = 200
 TCGA_PATIENT = re.compile(r"TCGA-([A-Z0-9]{2})-[A-Z0-9]{4}(?![A-Z0-9])", re.IGNORECASE)
-_FILE_COLUMNS = ("path", "features", "mask", "annotation")
+_FILES = ("path", "features", "mask", "annotation")
 _NOT_IN_FILE_NAMES = re.compile(r"[/\\\x00-\x1f\x7f]|^\.")
 _ROUNDED_ID = re.compile(r"\d[.,]\d+E\+\d+", re.IGNORECASE)
 _FOLD = re.compile(r"(?:fold|split|cv|f)?[ _-]?(?<!^-)(\d{1,9})(?:[.,]0+)?", re.IGNORECASE)
@@ -33,8 +33,8 @@ class RowReader:
     def read(self, cells: dict[str, str], place: str) -> SlideRow | None:
         """Return the row, or `None` if it names no file. `cells` has every known column."""
         faults: list[str] = []
-        files = {name: self._file(name, cells[name], faults) for name in _FILE_COLUMNS}
-        source = files["path"] or files["features"]
+        files = {name: self._file(name, cells[name], faults) for name in _FILES if cells[name]}
+        source = files.get("path") or files.get("features")
         if source is None:
             self.problems.append(
                 f"{place}: there is no `path` and no `features`. Fill one in, or delete the row."
@@ -53,7 +53,7 @@ class RowReader:
             for name in ("slide_id", "patient_id")
             if _ROUNDED_ID.fullmatch(cells[name])
         ]
-        split = split_of(cells["split"])
+        split = split_of(cells["split"]) if cells["split"] else None
         if split is None and not is_empty(cells["split"]):
             faults.append(f"split '{cells['split']}' is unknown. Use train, val or test.")
 
@@ -72,17 +72,15 @@ class RowReader:
             fold=None if split == "test" else _fold(cells["fold"], faults),
             site=cells["site"] or (barcode[1].upper() if barcode else None),
             mpp=_mpp(cells["mpp"], faults),
-            path=files["path"],
-            mask=files["mask"],
-            annotation=files["annotation"],
-            features=files["features"],
+            **files,  # type: ignore[arg-type]
         )
         self.problems += [f"{place}: {fault}" for fault in faults]
         return row
 
     def _locate(self, text: str) -> Path:
         # The file keeps its own name, link or not: the default id comes from it.
-        folder, name = os.path.split(text.rstrip("/"))
+        folder, slash, name = text.rstrip("/").rpartition("/")
+        folder += slash
         if folder not in self._real_folders:
             expanded = os.path.expanduser(folder)  # noqa: PTH111 (pathlib raises for `~nobody`)
             self._real_folders[folder] = Path(os.path.realpath(self.folder / expanded))
@@ -118,7 +116,9 @@ def _file_fault(column: str, path: Path) -> str | None:
 
 
 def _fold(text: str, faults: list[str]) -> int | None:
-    if not (number := _FOLD.fullmatch(text)) and not is_empty(text):
+    if is_empty(text):
+        return None
+    if not (number := _FOLD.fullmatch(text)):
         faults.append(f"fold '{text}' is not a number such as 0 or 1. Empty it to have it drawn.")
     return int(number[1]) if number else None
 

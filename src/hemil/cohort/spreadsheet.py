@@ -1,4 +1,8 @@
-"""The cells of a TSV, CSV or xlsx file, as text. Nothing here knows what a column means."""
+"""The cells of a TSV, CSV or xlsx file, as text. Nothing here knows what a column means.
+
+pandas reads no sheet: it gives no line numbers, formats or merged cells, and its import (0.27 s)
+would cost every start of Snakemake several times what reading 10,000 rows does.
+"""
 
 import csv
 import io
@@ -69,6 +73,8 @@ def read_pages(path: Path) -> list[Page]:
 
 
 def _line(number: int, raw: list[str], faults: dict[int, str], is_unicode: bool = True) -> Line:
+    if (joined := "".join(raw)).isascii() and joined.isprintable() and "#" not in joined:
+        return Line(number, [unquote_cell(cell.strip()) for cell in raw], faults)
     cells = [unquote_cell(unicodedata.normalize("NFC", _INVISIBLE.sub("", c)).strip()) for c in raw]
     for index, cell in enumerate(cells):
         if "\ufffd" in cell or (not is_unicode and _GARBLED.search(cell)):

@@ -1,12 +1,13 @@
 """A fold's slides, and the folder that training it leaves."""
 
-from collections import defaultdict
+from collections import Counter, defaultdict
 from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
 from jaxtyping import Int64
 
+from hemil.cohort.stratify import assign_parts
 from hemil.outcomes import Outcome
 from hemil.outcomes.patients import Ids
 
@@ -30,16 +31,13 @@ def partition(
     members = defaultdict(list)
     for row, group in enumerate(groups):
         members[group].append(row)
-    names, classes = np.unique(strata, return_inverse=True)
     shuffled = np.random.default_rng(seed).permutation(sorted(members))
-    held = np.zeros((n_parts, len(names)))
-    parts = np.zeros(len(groups), np.int64)
-    for group in sorted(shuffled, key=lambda group: -len(members[group])):
-        counts = np.bincount(classes[members[group]], minlength=len(names))
-        part = np.lexsort([held.sum(1), held @ counts])[0]
-        held[part] += counts
-        parts[members[group]] = part
-    return parts
+    counts = {
+        group: (Counter(strata[members[group]].tolist()), {None: len(members[group])})
+        for group in sorted(shuffled, key=lambda group: -len(members[group]))
+    }
+    parts = assign_parts(counts, [1.0] * n_parts, {}, relative=False)
+    return np.array([parts[group] for group in groups], np.int64)
 
 
 def halve(
