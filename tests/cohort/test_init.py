@@ -218,3 +218,95 @@ def test_feature_files_inside_a_study_move_with_it(tmp_path, monkeypatch):
     assert load_config(study / "config/config.yaml").encoders[0].kind == "imported"
     rows = rows_of([study / "config/samples.tsv"])
     assert [row.features for row in rows] == [study / "bags/a.h5", study / "bags/b.zarr"]
+
+
+def test_every_column_is_kept_and_outlines_are_found_from_the_table(tmp_path):
+    touch(tmp_path, "masks/a.geojson", "lesions/b.xml")
+    slides = "slide,case_id,mask,annotation,note\na,p,masks/a.geojson,,=x\nb,q,,lesions/b.xml,\n"
+    clinical = "case_id,grade,age,drug\np,low,50,x\np,low,50,y\nq,high,61,x\n"
+
+    rows = init(tmp_path, ["a.svs", "b.svs"], slides, clinical, label_column="grade")
+
+    assert (rows["a"].mask, rows["b"].annotation) == (
+        tmp_path / "masks/a.geojson",
+        tmp_path / "lesions/b.xml",
+    )
+    sheet = read_table(tmp_path / "study/config/samples.tsv")
+    assert [[row[name] for name in ("note", "grade", "age", "drug")] for row in sheet] == [
+        ["=x", "low", "50", ""],
+        ["", "high", "61", "x"],
+    ]
+
+
+@pytest.mark.parametrize(
+    ("options", "expected"),
+    [
+        ({"label_column": "hrd"}, {"hrd": ("regression", ["hrd"])}),
+        ({"label_column": "os_event"}, {"os": ("survival", ["os_days", "os_event"])}),
+        (
+            {"targets": ["ER status", "grade:ordinal"], "survival": [["os_days", "censorship"]]},
+            {
+                "ER_status": ("classes", ["ER status"]),
+                "grade": ("ordinal", ["grade"]),
+                "survival": ("survival", ["os_days", "censorship"]),
+            },
+        ),
+    ],
+)
+def test_targets_are_set_up_by_what_their_columns_hold(tmp_path, options, expected):
+    table = "slide,ER status,grade,hrd,os_days,os_event,censorship\n" + "".join(
+        f"s{n},{'+-'[n % 2]},G{n % 3},{n / 7:.2f},{90 * n},{n % 2},{1 - n % 2}\n" for n in range(30)
+    )
+
+    init(tmp_path, [f"s{n}.svs" for n in range(30)], table, **options)
+
+    targets = load_config(tmp_path / "study/config/config.yaml").targets
+    assert {target.name: (target.kind, target.columns) for target in targets} == expected
+    assert all(getattr(target, "event", None) != "censorship" for target in targets)
+
+
+def init_with_splits(folder, **files):
+    for name, text in files.items():
+        (folder / f"{name}.csv").write_text(text)
+    table = "slide_id,case_id,label\na,1,x\nb,2,y\nc,3,x\nd,4,y\ne,4,y\n"
+    paths = [folder / f"{name}.csv" for name in files]
+    rows = init(folder, [f"{name}.svs" for name in "abcde"], table, splits=paths)
+    return {slide_id: (row.split, row.fold) for slide_id, row in rows.items()}
+
+
+@pytest.mark.parametrize(
+    "files",
+    [
+        {"splits_0": ",train,val,test\n0,a,b,d\n1,,,e\n", "splits_0_descriptor": ",train\nx,1\n"},
+        {"splits_0": ",train,val,test\n0,1.0,2.0,4.0\n"},
+        {"splits_0_bool": ",train,val,test\na,True,False,False\nb,False,True,\nd,,False,True"},
+    ],
+)
+def test_clams_split_names_slides_or_patients(tmp_path, files):
+    found = init_with_splits(tmp_path, **files)
+
+    assert {name: split for name, (split, _) in found.items()} == {
+        "a": "train",
+        "b": "val",
+        "d": "test",
+        "e": "test",
+    }
+    assert [row["name"] for row in read_table(tmp_path / "study/config/unmatched.tsv")] == ["c.svs"]
+
+
+def test_a_patient_on_both_sides_of_clams_split_keeps_only_the_test_slide(tmp_path, capsys):
+    found = init_with_splits(tmp_path, splits_0=",train,val,test\n0,a,b,e\n1,d,,c\n")
+
+    assert "d" not in found
+    assert found["e"] == ("test", None)
+    assert "1 patient in more than one split or fold ('4')" in capsys.readouterr().out
+
+
+def test_several_of_clams_files_are_folds_only_if_they_hold_out_different_slides(tmp_path):
+    first, second = ",train,val\n0,1,3\n1,2,4\n", ",train,val\n0,3,1\n1,4,2\n"
+    with pytest.raises(HemilError, match="not the folds of one cross-validation"):
+        init_with_splits(tmp_path, splits_0=first, splits_1=second, splits_2=first)
+
+    found = init_with_splits(tmp_path, splits_10=second, splits_9=first)
+
+    assert [fold for _, fold in found.values()] == [1, 1, 0, 0, 0]

@@ -3,7 +3,7 @@
 from collections.abc import Mapping, Sequence
 
 from hemil.cohort.study import SlideRow
-from hemil.outcomes.classes.reading import looks_measured
+from hemil.outcomes.guess import looks_measured
 from hemil.outcomes.numbers import is_number
 from hemil.outcomes.reading import Entry, numbers_in
 from hemil.spelling import column_key, is_empty, label_key, looks_missing, spell_alike

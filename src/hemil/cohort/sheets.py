@@ -21,7 +21,11 @@ from hemil.outcomes.reading import Entry, Reader, reader_for
 from hemil.spelling import label_key, looks_missing, name_key, spell_alike, value_key
 from hemil.wording import quoted
 
-_SPELLING_KEYS = {"patient_id": value_key, "site": value_key, "cohort": name_key}
+_SPELLING_KEYS: dict[str, Callable[[str], str]] = {
+    "patient_id": value_key,
+    "site": value_key,
+    "cohort": name_key,
+}
 Key = TypeVar("Key", bound=Hashable)
 
 

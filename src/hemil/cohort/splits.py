@@ -197,6 +197,11 @@ class Splitter:
                 f"fold, patient or site that the sheets now give "
                 f"({quoted(slide.slide_id for slide in moved)})."
             )
+        if len(fixed) > len(drawn) and any(parts.values()):
+            self._note(
+                "The test split is drawn only from the rows with an empty `fold`. "
+                "For cross-validation alone, set `evaluation: {test_fraction: 0}`."
+            )
         if self.draws.redrawn and any(parts.values()):
             self.warnings.append(REDRAWN)
         return splits

@@ -1,7 +1,6 @@
-"""Make a study folder from slides and tables of labels."""
+"""Make a study folder from slides and tables of outcomes."""
 
 import argparse
-import json
 import os
 import shlex
 from collections import Counter
@@ -14,20 +13,23 @@ from hemil.errors import HemilError
 if TYPE_CHECKING:
     from hemil.cohort.intake.join import Joined
     from hemil.cohort.intake.slide_index import SlideIndex
+    from hemil.config import Config
 
 SHEET_PATH = Path("config/samples.tsv")
 UNMATCHED_PATH = Path("config/unmatched.tsv")
+OUTLINES = ("mask", "annotation")
 ROLES = {
     "slide": "names each slide's file",
     "label": "holds the classes",
     "patient": "names each slide's patient",
     "site": "names the hospital or scanner",
     "split": "says train, val or test",
+    "fold": "gives each training patient's fold",
 }
 CONFIG = """\
 # Only what differs from the defaults needs to be here. Paths are relative to the study's folder.
 samples: [{sheet}]  # one row a slide; add a sheet for each new cohort
-{encoders}
+{chosen}
 # The defaults:
 {defaults}
 """
@@ -54,6 +56,30 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         metavar="TABLE",
         help="TSV, CSV or xlsx tables of slides or patients, or GDC manifests",
     )
+    parser.add_argument(
+        "--targets",
+        nargs="+",
+        action="extend",
+        default=[],
+        metavar="COLUMN[:KIND]",
+        help="the columns to predict: classes, numbers or events, told apart by their values",
+    )
+    parser.add_argument(
+        "--survival",
+        nargs=2,
+        action="append",
+        default=[],
+        metavar=("TIME", "EVENT"),
+        help="two columns that are a survival target",
+    )
+    parser.add_argument(
+        "--splits",
+        type=Path,
+        nargs="+",
+        default=[],
+        metavar="CSV",
+        help="one of CLAM's splits_*.csv, or those of all folds",
+    )
     columns = parser.add_argument_group(
         "columns", "Needed only where hemil asks. In a table with no header, count from 1."
     )
@@ -63,7 +89,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(args: argparse.Namespace) -> int:
     columns = {f"{role}_column": getattr(args, f"{role}_column") for role in ROLES}
-    init_study(args.slides, args.labels, args.study or args.out or Path(), **columns)
+    asked = {"targets": args.targets, "survival": args.survival, "splits": args.splits}
+    init_study(args.slides, args.labels, args.study or args.out or Path(), **asked, **columns)
     return 0
 
 
@@ -72,17 +99,20 @@ def init_study(
     labels: Sequence[Path],
     out: Path,
     *,
-    slide_column: str | None = None,
-    label_column: str | None = None,
-    patient_column: str | None = None,
-    site_column: str | None = None,
-    split_column: str | None = None,
+    targets: Sequence[str] = (),
+    survival: Sequence[Sequence[str]] = (),
+    splits: Sequence[Path] = (),
+    **columns: str | None,
 ) -> None:
-    """Write a config and a sheet into `out`, and print what matched and what did not."""
-    from hemil.cohort.intake.join import join
+    """Write a config and a sheet into `out`, and print what matched and what did not.
+
+    `columns` are `slide_column` and the like, for each of the `ROLES`.
+    """
+    from hemil.cohort.intake.join import add_splits, join
     from hemil.cohort.intake.roles import read_sources
     from hemil.cohort.intake.slide_index import FEATURE_SUFFIXES
-    from hemil.config import CONFIG_PATH
+    from hemil.cohort.intake.targets import choose_targets
+    from hemil.config import CONFIG_PATH, parse_config
     from hemil.store import write_text
 
     out = Path(out)
@@ -91,27 +121,38 @@ def init_study(
         if path.exists() or path.is_symlink():
             raise HemilError(f"{out.absolute()} already holds a study ({path}). Name a new folder.")
     on_disk = _index_slides(Path(slides))
-    names = (slide_column, label_column, patient_column, site_column, split_column)
-    given = {role: name for role, name in zip(ROLES, names, strict=True) if name}
-    sources = read_sources([Path(path) for path in labels], on_disk, given)
-    joined = join(sources, on_disk)
+    given = {key.removesuffix("_column"): name for key, name in columns.items() if name}
+    if targets or survival:
+        targets = [*filter(None, [given.pop("label", None)]), *targets]
+    asked = [*targets, *(name for pair in survival for name in pair)]
+    sources = read_sources([Path(path) for path in labels], on_disk, given, asked)
+    entries = choose_targets(sources, targets, survival)
+    for source in sources:
+        for role in ["label"] * bool(entries) + ["split", "fold"] * bool(splits):
+            source.roles.pop(role, None)
+    config = parse_config({"targets": entries}, "--targets")
+    outcomes = [column for target in config.targets for column in target.columns]
+    joined = join(sources, on_disk, outcomes)
     if not joined.slides:
         raise HemilError(
             f"No row of the tables matches a file in {slides}, such as {on_disk.files[0].name}. "
             "Check --slides and --slide-column. The columns are:"
             + "".join(source.describe() for source in sources)
         )
+    if splits:
+        add_splits(joined, on_disk, [Path(path) for path in splits])
 
     has_features = on_disk.files[0].suffix.lower() in FEATURE_SUFFIXES
+    has_folds = any("fold" in row for row in joined.slides.values())
     _write_sheet(out, on_disk, joined, "features" if has_features else "path")
-    write_text(out / CONFIG_PATH, _config_text(has_features))
+    write_text(out / CONFIG_PATH, _config_text(has_features, entries, has_folds))
     for source in sources:
         roles = (f"{role} from '{source.table.columns[i]}'" for role, i in source.roles.items())
         print(f"{source.table.path.name}: {', '.join(roles)}.")
-    for note in joined.notes:
+    for note in [*joined.notes, *(f"Target: {_yaml(entry)}" for entry in entries)]:
         print(note)
-    _report_unmatched(out, on_disk, joined)
-    _report_sheet(out, joined)
+    _report_unmatched(out, on_disk, joined, outcomes)
+    _report_sheet(out, joined, config)
 
 
 def _index_slides(folder: Path) -> "SlideIndex":
@@ -142,22 +183,36 @@ def _write_sheet(out: Path, on_disk: "SlideIndex", joined: "Joined", file_column
     from hemil.store import write_table
 
     study = out.resolve()
+
+    def from_sheet(path: Path) -> str:
+        # Files inside the study move with it; those outside it stay where they are.
+        return str(".." / path.relative_to(study) if study in path.parents else path)
+
     rows = [
-        values
+        joined.kept.get(path, {})
+        | {key: from_sheet(Path(v)) if key in OUTLINES else v for key, v in values.items()}
         | {
             "slide_id": on_disk.slide_id(path),
             "patient_id": values.get("patient", ""),
-            # Slides inside the study move with it; those outside it stay where they are.
-            file_column: str(".." / path.relative_to(study) if study in path.parents else path),
+            file_column: from_sheet(path),
         }
         for path, values in joined.slides.items()
     ]
-    extras = [name for name in ("split", "cohort", "site", "mpp") if any(name in r for r in rows)]
-    columns = ["slide_id", "patient_id", "label", *extras, file_column]
+    optional = ("label", "split", "fold", "cohort", "site", "mpp", *OUTLINES)
+    filled = [name for name in optional if any(name in row for row in rows)]
+    columns = ["slide_id", "patient_id", *filled, file_column, *joined.columns.values()]
     write_table(out / SHEET_PATH, columns, sorted(rows, key=lambda row: row["slide_id"]))
 
 
-def _config_text(has_features: bool) -> str:
+def _yaml(value: object) -> str:
+    import yaml
+
+    return yaml.safe_dump(
+        value, default_flow_style=True, sort_keys=False, allow_unicode=True, width=1000
+    ).strip()
+
+
+def _config_text(has_features: bool, targets: list[dict[str, str]], has_folds: bool) -> str:
     from hemil.config import Config
 
     config = Config()
@@ -168,17 +223,26 @@ def _config_text(has_features: bool) -> str:
         "aggregators": ([entry.name for entry in config.aggregators], "add `abmil` to compare"),
         "evaluation": (config.evaluation.model_dump(include=evaluation), "or group_by: site"),
     }
+    shown["covariates"] = ([], "such as [age, stage]: does the image add to them?")
+    if has_folds:
+        del shown["evaluation"]
     if has_features:
         del shown["tiles"], shown["encoders"]
-    defaults = (f"# {key}: {json.dumps(value)}  # {hint}" for key, (value, hint) in shown.items())
+    defaults = (f"# {key}: {_yaml(value)}  # {hint}" for key, (value, hint) in shown.items())
+    chosen = ["encoders: [imported]  # the sheet's feature files"] * has_features
+    chosen += ["targets:", *(f"  - {_yaml(entry)}" for entry in targets)] * bool(targets)
+    if has_folds:
+        chosen.append("evaluation: {test_fraction: 0}  # no test is drawn beside the sheet's folds")
     return CONFIG.format(
         sheet=SHEET_PATH,
-        encoders="encoders: [imported]  # the sheet's feature files\n" * has_features,
-        defaults="\n".join(defaults).replace('"', ""),
+        chosen="".join(f"{line}\n" for line in chosen),
+        defaults="\n".join(defaults),
     )
 
 
-def _report_unmatched(out: Path, on_disk: "SlideIndex", joined: "Joined") -> None:
+def _report_unmatched(
+    out: Path, on_disk: "SlideIndex", joined: "Joined", outcomes: list[str]
+) -> None:
     from hemil.store import write_table
     from hemil.wording import counted, quoted
 
@@ -186,32 +250,42 @@ def _report_unmatched(out: Path, on_disk: "SlideIndex", joined: "Joined") -> Non
         place = os.fsencode(path).decode(errors="replace")  # A file's name need not be text.
         return Path(place).name, place
 
-    files = [named(path) for path in on_disk.files if path not in joined.slides]
-    bare = [named(path) for path, row in joined.slides.items() if "label" not in row]
+    matched = {*joined.slides, *joined.without_split, *joined.leaking}
+    files = [named(path) for path in on_disk.files if path not in matched]
+    bare = [
+        named(path)
+        for path, row in joined.slides.items()
+        if "label" not in row and not any(map(joined.kept.get(path, {}).get, outcomes))
+    ]
     kinds = [
         ("row", "with no slide", "left out", joined.rows_without_slide),
         ("slide", "in no table", "left out", files),
+        ("slide", "in no split", "left out", list(map(named, joined.without_split))),
+        ("slide", "of a patient in another split", "left out", list(map(named, joined.leaking))),
         ("slide", "with no label", "to be predicted only", bare),
     ]
     rows = []
     for noun, problem, fate, items in kinds:
         if items:
-            print(f"{counted(len(items), noun)} {problem}, {fate}: {quoted(dict(items))}.")
+            print(f"{counted(len(items), noun)} {problem}, {fate}: {quoted(dict(items), 3)}.")
         rows += [{"problem": f"{noun} {problem}", "name": n, "place": p} for n, p in items]
     if rows:
         write_table(out / UNMATCHED_PATH, ["problem", "name", "place"], rows)
         print(f"{out / UNMATCHED_PATH} lists them all.")
 
 
-def _report_sheet(out: Path, joined: "Joined") -> None:
+def _report_sheet(out: Path, joined: "Joined", config: "Config") -> None:
     from hemil.cohort import read_sheets
     from hemil.wording import counted, some
 
     print(f"Wrote {out / SHEET_PATH} with {counted(len(joined.slides), 'slide')}, and its config.")
-    rows = read_sheets([out / SHEET_PATH]).rows
-    if counts := Counter(row["label"] for row in joined.slides.values() if "label" in row):
+    sheets = read_sheets([out / SHEET_PATH], config.named_targets)
+    if not config.targets and (counts := Counter(sheets.readers[""].outcomes.values())):
         print(f"Slides per class: {some((f'{c} {n:,}' for c, n in sorted(counts.items())), 20)}.")
-    if not any(row.patient_is_known for row in rows):
+    if not any(row.fold is not None or row.split for row in sheets.rows):
+        for column in (name for name in joined.columns.values() if name.lower().endswith("fold")):
+            print(f"To use '{column}' as the folds, name it `fold` in the sheet (--fold-column).")
+    if not any(row.patient_is_known for row in sheets.rows):
         print(
             "No column was found to name the patients. If some have several slides, "
             "start again with --patient-column, or fill in `patient_id`."

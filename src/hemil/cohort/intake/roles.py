@@ -1,9 +1,12 @@
 """Which column of a label table holds what. Where that is not certain, the user is asked."""
 
+import re
+from collections.abc import Sequence
 from dataclasses import dataclass, field
+from functools import cached_property
 from pathlib import Path
 
-from hemil.cohort.columns import PATIENT_NAMES, SITE_NAMES, SPLIT_NAMES, holds_splits
+from hemil.cohort.columns import COLUMNS, PATIENT_NAMES, SITE_NAMES, SPLIT_NAMES, holds_splits
 from hemil.cohort.header import Table, find_table, table_under
 from hemil.cohort.intake.layouts import is_camelyon16_label, is_manifest
 from hemil.cohort.intake.slide_index import SlideIndex
@@ -11,7 +14,7 @@ from hemil.cohort.rows import TCGA_PATIENT
 from hemil.cohort.spreadsheet import read_pages
 from hemil.errors import HemilError
 from hemil.spelling import column_key, value_key
-from hemil.wording import quoted, some
+from hemil.wording import quoted, shortened, some
 
 SLIDE_NAMES = (
     *("path", "filepath", "slidepath", "filename", "file", "slideid", "slide", "slidename"),
@@ -22,7 +25,12 @@ _USUAL_NAMES = {
     "site": SITE_NAMES,
     "cohort": ("cohort",),
     "mpp": ("mpp",),
+    "fold": ("fold",),
+    "mask": ("mask",),
+    "annotation": ("annotation",),
 }
+_FILE_NAME = re.compile(r"\.[A-Za-z]\w{1,6}$")
+_OWN_NAMES = set(map(column_key, COLUMNS))
 # A column with more values than this is a measurement or a name, not a class.
 MAX_CLASSES = 20
 
@@ -34,6 +42,27 @@ class Source:
     table: Table
     roles: dict[str, int] = field(default_factory=dict)
 
+    @cached_property
+    def names(self) -> list[str]:
+        """The columns' names in the sheet. One that the sheet itself has would hide it."""
+        names: list[str] = []
+        for index, name in enumerate(self.table.columns):
+            if column_key(name) in _OWN_NAMES:
+                name = f"original_{name}"
+            if name.isdigit() or (name and column_key(name) in map(column_key, names)):
+                name = f"column_{index + 1}"
+            names.append(name)
+        return names
+
+    @cached_property
+    def kept_columns(self) -> list[int]:
+        """All but those that the sheet has under the same name, or that have none."""
+        return [
+            index
+            for index, name in enumerate(self.table.columns)
+            if name and (index not in self.roles.values() or name == self.names[index])
+        ]
+
     def spare_columns(self) -> list[int]:
         indices = range(len(self.table.columns))
         return [index for index in indices if index not in self.roles.values()]
@@ -43,15 +72,17 @@ class Source:
         table = self.table
         return "".join(
             f"\n  '{table.columns[index]}' in {table.path.name}: "
-            + some(dict.fromkeys(table.values(index)), 3)
+            + some((shortened(text, 24) for text in dict.fromkeys(table.values(index))), 3)
             for index in (range(len(table.columns)) if indices is None else indices)
             if table.columns[index]
         )
 
 
-def read_sources(paths: list[Path], on_disk: SlideIndex, given: dict[str, str]) -> list[Source]:
+def read_sources(
+    paths: list[Path], on_disk: SlideIndex, given: dict[str, str], targets: Sequence[str]
+) -> list[Source]:
     """Read the tables and give their columns roles. `given` has the names that the user chose."""
-    sources = [Source(_read(path, on_disk, given)) for path in paths]
+    sources = [Source(_read(path, on_disk, [*given.values(), *targets])) for path in paths]
     for role, name in given.items():
         found = [(s, index) for s in sources if (index := s.table.find(name)) is not None]
         if not found:
@@ -68,18 +99,18 @@ def read_sources(paths: list[Path], on_disk: SlideIndex, given: dict[str, str]) 
     for source in sources:
         if "slide" not in source.roles:
             _place_table(source, on_disk, links_patients)
-    if "label" not in given:
+    if "label" not in given and not targets:
         _choose_label_column([source for source in sources if not is_manifest(source.table)])
     return sources
 
 
-def _read(path: Path, on_disk: SlideIndex, given: dict[str, str]) -> Table:
+def _read(path: Path, on_disk: SlideIndex, given: list[str]) -> Table:
     pages = read_pages(path)
     # A number names a column of a table with no header, and may well be in one of its cells.
     known = {
         *SLIDE_NAMES,
         *PATIENT_NAMES,
-        *(column_key(n) for n in given.values() if not n.isdigit()),
+        *(column_key(n) for n in given if not n.isdigit()),
     }
     table = find_table(path, pages, lambda keys: not known.isdisjoint(keys))
     if table is None or _has_slides_in_header(table, on_disk):
@@ -117,6 +148,11 @@ def _name_usual_columns(source: Source) -> None:
             if (index := table.find(key)) is not None and index != source.roles.get("label"):
                 source.roles[role] = index
                 break
+    for role in ("mask", "annotation"):  # Unless they hold remarks.
+        if role in source.roles and not any(
+            map(_FILE_NAME.search, table.values(source.roles[role]))
+        ):
+            del source.roles[role]
     for index in source.spare_columns():
         name = table.columns[index]
         if column_key(name) == "split" or (
@@ -201,4 +237,7 @@ def _choose_label_column(sources: list[Source]) -> None:
             source.roles["label"] = index
     elif varying:
         options = "".join(s.describe([index]) for key in varying for s, index in columns[key])
-        raise HemilError(f"Which column holds the labels? Choose with --label-column:{options}")
+        raise HemilError(
+            "Which column holds the labels? Choose one column of classes with --label-column, or "
+            f"outcomes of any kind with --targets:{options}"
+        )

@@ -10,29 +10,19 @@ from hemil.errors import HemilError
 from hemil.outcomes.association import Association, cramers_v
 from hemil.outcomes.classes import Classes
 from hemil.outcomes.classes.positive import choose_positive, find_class
-from hemil.outcomes.numbers import is_number
+from hemil.outcomes.guess import other_kind
 from hemil.outcomes.reading import Entry, Reader, Slides, per_patient
-from hemil.outcomes.survival.events import follow_up_column, holds_events
 from hemil.spelling import label_key, looks_missing, spell_alike
 from hemil.wording import counted, quoted, some
 
 # With fewer patients in a class, the 95% interval of an AUC of 0.8 is wider than about ±0.2.
 FEW_TEST_PATIENTS = 10
-MAX_NUMBERS = 10
-MAX_CODES = 20
 MAX_CLASSES_COMPARED = 50
 MAX_CLASSES_SHOWN = 12
 # `grade 1` and `grade 2`, or `Stage I` and `Stage IV`, are meant to differ.
 _NUMBERED = re.compile(
     r"\d|(?<![^\W_])(?:[ivx]+[a-c]?|[a-z])(?![^\W_])|[+-](?:\W|$)|(?-i:[a-z][IVX]+[A-Ca-c]?$)", re.I
 )
-
-
-def looks_measured(values: Collection[str]) -> bool:
-    """Whether these distinct values are too many numbers to be the codes of classes."""
-    numbers = set(filter(is_number, values))
-    is_codes = numbers <= set(map(str, range(min(len(numbers), MAX_CODES) + 1)))
-    return len(numbers) > max(MAX_NUMBERS, len(values) / 2) and not is_codes
 
 
 class ClassReader(Reader[Any]):
@@ -109,19 +99,18 @@ class ClassReader(Reader[Any]):
         return classes
 
     def _refuse_other_kinds(self, column: str, header: list[str]) -> None:
-        anyway = f"If they are classes, write `targets: [{{name: {column}, kind: classes}}]`."
-        if not self.settings.classes and looks_measured(self.classes):
-            self.problems.append(
-                f"Column '{column}' holds {len(self.classes):,} different values, such as "
-                f"{quoted(self.classes, 3)}. To predict the number, write `targets: [{{name: "
-                f"{column}, kind: regression}}]`. {anyway}"
-            )
-        elif holds_events(self.classes) and (time := follow_up_column(column, header)):
-            self.problems.append(
-                f"Column '{column}' holds events. As classes, they would count a patient with a "
-                f"short follow-up as free of the event. Write `targets: [{{name: survival, kind: "
-                f"survival, time: {time}, event: {column}}}]`. {anyway}"
-            )
+        if not (entry := other_kind(column, self.classes, header)):
+            return
+        reason = f"{len(self.classes):,} different values, such as {quoted(self.classes, 3)}"
+        if len(self.classes) == 2:
+            reason = "events, and as classes a short follow-up would count as free of the event"
+        elif self.settings.classes:
+            return
+        keys = ", ".join(f"{key}: {value}" for key, value in entry.items())
+        self.problems.append(
+            f"Column '{column}' holds {reason}. Write `targets: [{{{keys}}}]`. "
+            f"If it does hold classes, write `targets: [{{name: {column}, kind: classes}}]`."
+        )
 
     def task(self, training: Slides) -> Classes:
         own = self.settings

@@ -15,7 +15,7 @@ _NO_EVENT = re.compile(
     r"alive|living|censored|losttofollowup|no(?:event|recurrence|progression|relapse)"
     r"|(?:disease|event|progression|recurrence|relapse)free"
 )
-_ENDPOINTS = {"os", "dss", "dfs", "dfi", "pfs", "pfi", "rfs", "efs"}
+ENDPOINTS = {"os", "dss", "dfs", "dfi", "pfs", "pfi", "rfs", "efs"}
 _DEATH_WORDS = {"os", "overall", "survival", "surv", "vital", "death", "dead", "deceased", "died"}
 _EVENT_WORDS = {"event", "status", "censorship", "censored", "censor", "is"}
 _TIME_WORDS = {"time", "days", "weeks", "months", "years", "to", "in"}
@@ -43,7 +43,7 @@ def name_words(column: str) -> set[str]:
 def follow_up_column(column: str, header: list[str]) -> str | None:
     """Return the column of times that goes with a column named as events, if there is one."""
     words = name_words(column)
-    if words.isdisjoint(_EVENT_WORDS | _ENDPOINTS | _DEATH_WORDS):
+    if words.isdisjoint(_EVENT_WORDS | ENDPOINTS | _DEATH_WORDS):
         return None
     stem = words - _EVENT_WORDS
     times = {

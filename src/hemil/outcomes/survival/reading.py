@@ -67,7 +67,7 @@ class SurvivalReader(Reader[SurvivalSettings]):
             self.warn(
                 "Incomplete follow-up",
                 f"Only one of {time_column} and {event_column} is filled in for "
-                f"{counted(n_partial, 'slide')}, which leaves them unlabelled. A patient with no "
+                f"{counted(n_partial, 'slide')}, left unlabelled. A patient with no "
                 "event needs the time of the last follow-up.",
             )
 
