@@ -24,6 +24,22 @@ def fetch_or_skip(folder, **entry):
         pytest.skip("needs the Hugging Face hub")
 
 
+def tiny_vit(folder, architecture="vit_small_patch16_224", **arguments):
+    """Write an untrained transformer as the hub would have it, and return its folder's name."""
+    import timm
+    import torch
+
+    torch.manual_seed(0)
+    arguments = {"embed_dim": 48, "num_heads": 2, "depth": 10, **arguments}
+    model = timm.create_model(architecture, **arguments)
+    with torch.no_grad():
+        for name, weight in model.named_parameters():
+            if name.endswith("bias") or "norm" in name:
+                weight += 0.1 * torch.randn_like(weight)
+    timm.models.save_for_hf(model, str(folder), model_args=arguments, safe_serialization=True)
+    return str(folder)
+
+
 def cosines(a, b):
     a, b = np.asarray(a, np.float64), np.asarray(b, np.float64)
     return (a * b).sum(1) / np.linalg.norm(a, axis=1) / np.linalg.norm(b, axis=1)

@@ -132,9 +132,9 @@ def test_random_weights_follow_the_seed(tmp_path):
     assert weights("a", 1) == weights("b", 1) != weights("c", 2)
 
 
-@pytest.mark.parametrize(("kind", "uses_torch"), [("imagenet", False), ("dino-small", True)])
-def test_embedding_on_a_cpu_uses_no_telemetry_or_network(tmp_path, kind, uses_torch):
-    folder = fetch_or_skip(tmp_path / "encoder", kind=kind)
+@pytest.mark.parametrize("kind", ["imagenet", "dino-small"])
+def test_embedding_on_a_cpu_uses_no_telemetry_or_network(tmp_path, kind):
+    folder = fetch_or_skip(tmp_path / "encoder", kind=kind, precision="bf16")
     script = """
 import os, pathlib, sys
 os.environ["CUDA_VISIBLE_DEVICES"] = ""
@@ -155,7 +155,7 @@ print(*{name.split(".")[0] for name, module in sys.modules.items() if module})
 
     assert "openvino" in modules.split()
     assert "openvino_telemetry" not in modules.split()
-    assert ("torch" in modules.split()) == uses_torch
+    assert "torch" not in modules.split()
 
 
 @pytest.mark.gpu

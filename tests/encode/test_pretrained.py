@@ -16,7 +16,6 @@ from safetensors.torch import load_file, save_file
 from torchvision import transforms
 
 from hemil.config.recipes import RECIPES
-from hemil.device import fast_dtype
 from hemil.encode import hub, load_encoder, load_network, save_network
 from hemil.errors import HemilError
 
@@ -87,7 +86,7 @@ def test_dinov2_matches_transformers(tmp_path):
 
 @pytest.mark.parametrize(("tile_px", "side_px"), [(256, 224), (96, 160), (32, 48)])
 def test_dino_small_pools_two_blocks_of_timms_whole_model(tmp_path, tile_px, side_px):
-    folder = fetch_or_skip(tmp_path / "encoder", kind="dino-small")
+    folder = fetch_or_skip(tmp_path / "encoder", kind="dino-small", precision="bf16")
     model = timm.create_model("vit_small_patch16_224.dino", pretrained=True, img_size=side_px)
     outputs = []
     for block in (model.blocks[5], model.blocks[9]):
@@ -104,15 +103,6 @@ def test_dino_small_pools_two_blocks_of_timms_whole_model(tmp_path, tile_px, sid
 
     assert cosines(encoder.embed(tiles), expected).min() >= 0.999
     assert cosines(bag.features, expected[bag.coords[:, 0] // tile_px]).min() >= 0.999
-
-
-def test_dino_small_runs_in_bf16_where_the_cpu_has_it(tmp_path, monkeypatch, caplog):
-    monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "")
-    caplog.set_level("INFO")
-
-    load_encoder(fetch_or_skip(tmp_path / "encoder", kind="dino-small"), threads=1)
-
-    assert ("in bf16" in caplog.text) == (fast_dtype(torch.device("cpu")) == torch.bfloat16)
 
 
 def test_dinos_hub_name_gives_the_whole_model(tmp_path):

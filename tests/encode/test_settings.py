@@ -34,6 +34,8 @@ def entry(value):
         ({"kind": "uni", "std": [0.2, 0, 0.2]}, "std.1: .* greater than 0"),
         ({"kind": "uni", "crop": 224}, "crop: .* less than or equal to 1"),
         ({"kind": "mine:build", "crop": 0.5}, "needs `input_px`"),
+        ({"kind": "uni", "precision": "int8"}, "int8 is for dino-small"),
+        ({"kind": "saved", "model": "../e", "precision": "fp32"}, "takes no precision"),
         ({"kind": "mine:build", "pooling": "cls"}, "takes no pooling"),
     ],
 )
@@ -94,7 +96,7 @@ def test_only_what_changes_the_first_weights_changes_the_source_key():
     def key(**keys):
         return entry({"kind": "simsiam", **keys}).source_key()
 
-    assert key() == key(name="other", epochs=9)
+    assert key() == key(name="other", epochs=9, precision="fp32")
     assert key(layers=[3, 1]) == key(layers=[1, 3]) != key()
     assert key(init="random") != key() != key(init="uni") != key(init="uni", pooling="mean")
 

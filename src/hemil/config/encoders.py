@@ -3,7 +3,7 @@
 import re
 from pathlib import Path
 from pkgutil import resolve_name
-from typing import Any, ClassVar
+from typing import Any, ClassVar, Literal
 
 from pydantic import ConfigDict, model_validator
 
@@ -18,6 +18,7 @@ KINDS = {
     "imported": "hemil.encode.kinds.imported:ImportedSettings",
     "module:function": "hemil.encode.kinds.own:OwnSettings",
 }
+Precision = Literal["int8", "bf16", "fp32"]
 _OWN_FUNCTION = re.compile(r"\w+(\.\w+)*:\w+")
 # Earlier plans list every kind's keys for each entry. No config has all of these.
 _KEYS_OF_EARLIER_PLANS = {"model", "variant", "init"}
@@ -96,6 +97,9 @@ class EncoderSettings(Entry):
     def build(self, downloaded: Path, folder: Path, seed: int) -> None:
         """Write the encoder's `folder`, offline."""
         raise NotImplementedError
+
+    def fix_precision(self, folder: Path, *, on_gpu: bool) -> None:
+        """Settle the precision of a finished encoder, for a study with or without a GPU."""
 
 
 def _spelt_out(entry: dict[str, Any]) -> dict[str, Any]:

@@ -29,11 +29,14 @@ def module_file(kind: str) -> Path:
     return Path(found.origin).resolve()
 
 
+def user_cache() -> Path:
+    return Path(os.environ.get("XDG_CACHE_HOME") or "~/.cache").expanduser() / "hemil"
+
+
 def _record(kind: str) -> Path:
     """It holds for one file, so that a stranger's module of the same name gains nothing by it."""
-    cache = Path(os.environ.get("XDG_CACHE_HOME") or "~/.cache").expanduser()
     name = hashlib.sha256(f"{kind} {module_file(kind)}".encode()).hexdigest()
-    return cache / "hemil" / "allowed-code" / name
+    return user_cache() / "allowed-code" / name
 
 
 def _allowed() -> list[str]:

@@ -11,7 +11,7 @@ import numpy as np
 
 from hemil.encode.batches import Batch, End, SlideTiles, read_batches
 from hemil.encode.runners import load_runner
-from hemil.encode.spec import Features, Tiles, read_spec
+from hemil.encode.spec import Features, Spec, Tiles, read_spec
 from hemil.errors import HemilError, UnusableSlide
 from hemil.progress import Progress
 from hemil.store import Bag
@@ -24,9 +24,12 @@ GPU_BLOCKS_AHEAD = 4
 class Encoder:
     """An encoder folder, loaded for the fastest device and precision that this machine has."""
 
-    def __init__(self, folder: Path, threads: int) -> None:
-        self.folder, self.spec = folder, read_spec(folder)
-        self._runner = load_runner(folder, self.spec, threads)
+    def __init__(
+        self, folder: Path, threads: int, keep_precision: bool = False, spec: Spec | None = None
+    ) -> None:
+        """`spec` describes a part of the folder's network, to be run in its place."""
+        self.folder, self.spec = folder, spec or read_spec(folder)
+        self._runner = load_runner(folder, self.spec, threads, keep_precision)
         logger.info(f"Embedding with {self.spec.source}: {self._runner.description}.")
         self._streams = ThreadPoolExecutor(self._runner.n_streams, "embed")
         if self._runner.on_gpu:
@@ -52,18 +55,19 @@ class Encoder:
         features = self._streams.map(
             lambda batch: self._embed_batch(self.spec.prepare(batch), "these tiles"), batches
         )
-        return np.concatenate([np.empty((0, self.spec.width), np.float32), *features])
+        return np.concatenate([*features] or [np.empty((0, self.spec.width), np.float32)])
 
     def embed_slides(self, items: Iterable[SlideTiles]) -> Iterator[Bag | UnusableSlide]:
         """Yield each slide's bag, or why it has none, in order."""
         features = None
         with closing(self._steps(items)) as steps:
             for step, computed in steps:
-                grid = step.item.grid
-                if features is None:
-                    features = np.empty((len(grid.coords), self.spec.width), np.float32)
-                    progress = Progress(f"Embedding {step.item.path.name}", len(features), "tiles")
                 if isinstance(step, Batch):
+                    assert computed is not None
+                    if features is None:
+                        n_tiles = len(step.item.grid.coords)
+                        features = np.empty((n_tiles, computed.shape[1]), np.float32)
+                        progress = Progress(f"Embedding {step.item.path.name}", n_tiles, "tiles")
                     features[step.rows] = computed
                     progress.advance(len(step.rows))
                     continue
@@ -121,10 +125,11 @@ class Encoder:
             blocks.close()
 
 
-def _bag(end: End, features: Features) -> Bag | UnusableSlide:
+def _bag(end: End, features: Features | None) -> Bag | UnusableSlide:
     """Return a slide's bag, less the tiles that turned out to be bare glass or ink."""
     if isinstance(end.outcome, UnusableSlide):
         return end.outcome
+    assert features is not None
     grid, quality = end.item.grid, end.quality()
     coords, useless = grid.coords, quality.is_useless
     if grid.glass and useless.any():
@@ -138,6 +143,9 @@ def _bag(end: End, features: Features) -> Bag | UnusableSlide:
     return Bag(features, coords, grid.size, end.outcome, grid.size_px, flaws=flaws)
 
 
-def load_encoder(folder: Path, *, threads: int) -> Encoder:
-    """Load an encoder folder, offline, to compute on at most `threads` cores."""
-    return Encoder(Path(folder), threads)
+def load_encoder(folder: Path, *, threads: int, keep_precision: bool = False) -> Encoder:
+    """Load an encoder folder, offline, to compute on at most `threads` cores.
+
+    A study's bags need `keep_precision`, since a model could learn to tell int8 from floats.
+    """
+    return Encoder(Path(folder), threads, keep_precision)

@@ -32,9 +32,9 @@ class Network(nn.Module):
         return tiles.float().sub_(mean).div_(std).permute(0, 3, 1, 2)
 
 
-def load_network(folder: Path) -> Network:
+def load_network(folder: Path, spec: Spec | None = None) -> Network:
     """Read an encoder folder, offline. The network is on the CPU, in evaluation mode."""
-    spec = read_spec(folder)
+    spec = spec or read_spec(folder)
     return Network(library(spec.library).build(folder, spec), spec).eval()
 
 

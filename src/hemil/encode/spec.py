@@ -9,6 +9,7 @@ from jaxtyping import Float32, UInt8
 from pydantic import BaseModel, ConfigDict, ValidationError
 from safetensors import SafetensorError, safe_open
 
+from hemil.config.encoders import Precision
 from hemil.config.recipes import IMAGENET_COLOURS, Pooling
 from hemil.errors import HemilError
 from hemil.store import check_format, read_json, write_json
@@ -17,6 +18,7 @@ from hemil.store import check_format, read_json, write_json
 FORMAT_VERSION = 2
 SPEC_FILE = "encoder.json"
 WEIGHTS_FILE = "model.safetensors"
+INT8_FILE = "int8.safetensors"
 PATCH_PX = 16
 
 Tiles = UInt8[np.ndarray, "tile height width 3"]
@@ -54,6 +56,18 @@ class Spec(BaseModel):
     """What the library needs to build the network again."""
     wavelets: Literal["needed", "all"] = "needed"
     """Whether JPEG 2000 slides at twice the tiles' scale are decoded without their finest level."""
+    precision: Precision | None = None
+    """By default bf16, where the device has it and it keeps the features."""
+
+    @property
+    def is_plain_vit(self) -> bool:
+        """Whether this is the network of `dino-small`, at any size and with any weights."""
+        if self.library != "timm" or not self.blocks:
+            return False
+        name, arguments = self.architecture["name"], dict(self.architecture["arguments"])
+        sizes = {"depth", "dynamic_img_size", "embed_dim", "img_size", "num_heads", "num_classes"}
+        is_plain = arguments.pop("global_pool", "token") == "token" and arguments.keys() <= sizes
+        return is_plain and name.partition(".")[0] == "vit_small_patch16_224"
 
     def side_px(self, tile_px: int) -> int:
         """Return the side at which the network sees a tile."""

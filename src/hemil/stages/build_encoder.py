@@ -28,6 +28,8 @@ class BuildEncoder(WeightsStage):
         downloaded, folder = self.places(encoder)
         with files_read(encoder.kind) if encoder.is_own else nullcontext(list[Path]()) as files:
             encoder.build(downloaded, folder, plan.config.evaluation.seed)
+        if not encoder.pretrains:
+            encoder.fix_precision(folder, on_gpu=plan.uses_gpus)
         if encoder.is_saved and encoder.folder and (seen := read_seen(encoder.folder)):
             note_seen(folder, seen)
             # The other study may have trained it again since this run was planned.

@@ -1,8 +1,9 @@
 """Each slide's bag under each encoder."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterable, Iterator
 from functools import partial
 from pathlib import Path
+from typing import Any
 
 from hemil.engine.gpus import SLOTS_PER_GPU
 from hemil.engine.plan import Machine, product
@@ -12,7 +13,9 @@ from hemil.engine.stamps import Stamp
 from hemil.errors import UnusableSlide
 from hemil.stages.common.bags import BagStage
 from hemil.stages.tile_slides import TileSlides
-from hemil.store import read_json, write_json
+from hemil.store import Bag, read_json, write_json
+
+Embedder = Callable[[Iterable[Any]], Iterator[Bag | UnusableSlide]]
 
 
 def embedding_jobs(cores: int, n_gpus: int) -> int:
@@ -29,6 +32,7 @@ class EmbedSlides(BagStage):
     rule = "embed_slides"
     memory_mb = Cost(8000, per_gb=100, most=16_000)
     minutes = Cost(15, per_item=0.2, per_gb=3)
+    keeps_precision = True
 
     def declare(self, schedule: Schedule) -> Iterator[Product]:
         for encoder in (entry.name for entry in self.plan.config.encoders if entry.reads_slides):
@@ -77,7 +81,7 @@ class EmbedSlides(BagStage):
                 slides[name] = slide
         if not slides:
             return
-        from hemil.encode import SlideTiles, load_encoder
+        from hemil.encode import SlideTiles
         from hemil.slide import read_grid
 
         items = (
@@ -85,6 +89,11 @@ class EmbedSlides(BagStage):
             for slide in slides.values()
             if slide.path
         )
-        bags = load_encoder(plan.results.encoder(encoder), threads=self.threads).embed_slides(items)
-        for (name, slide), bag in zip(slides.items(), bags, strict=True):
+        for (name, slide), bag in zip(slides.items(), self.embedder(encoder)(items), strict=True):
             self.finish(name, self.store(encoder, slide.slide_id, bag))
+
+    def embedder(self, encoder: str) -> Embedder:
+        from hemil.encode import load_encoder
+
+        folder, keep = self.plan.results.encoder(encoder), self.keeps_precision
+        return load_encoder(folder, threads=self.threads, keep_precision=keep).embed_slides

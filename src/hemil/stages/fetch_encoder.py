@@ -24,4 +24,6 @@ class FetchEncoder(WeightsStage):
             encoder = self.plan.encoder(*self.parts(name))
             encoder.download(*self.places(encoder))
             if not encoder.needs_build:
+                if not encoder.pretrains:
+                    encoder.fix_precision(self.places(encoder)[1], on_gpu=self.plan.uses_gpus)
                 self.finish(name)

@@ -124,5 +124,6 @@ class PretrainEncoder(StudyStage):
             threads=self.threads,
             n_processes=max(1, torch.cuda.device_count()),
         )
+        settings.fix_precision(results.encoder(encoder), on_gpu=plan.uses_gpus)
         note_seen(results.encoder(encoder), seen_in(plan, slides))
         return self._seen()

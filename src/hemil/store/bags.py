@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
-from jaxtyping import Float32, Int64
+from jaxtyping import Bool, Float32, Int64
 
 from hemil.errors import HemilError
 from hemil.store.files import atomic, check_format, read_json
@@ -39,6 +39,8 @@ class Bag:
     """Side of a tile in microns, where the bag has just been imported and that is known."""
     flaws: dict[str, float] = field(default_factory=dict, compare=False)
     """The shares of `blurred` and `inked` tiles, where the bag has just been embedded."""
+    screened: Bool[np.ndarray, " tile"] | None = field(default=None, compare=False)
+    """The tiles whose features are only a screen's estimates."""
 
     def to_pyg(self) -> "Data":
         """Return the tile graph for PyTorch Geometric: `x`, `edge_index` and, if known, `pos`."""
@@ -68,6 +70,8 @@ def write_bag(path: Path, bag: Bag) -> None:
     arrays: dict[str, np.ndarray] = {"features": np.asarray(bag.features, np.float32)}
     if bag.coords is not None:
         arrays["coords"] = np.asarray(bag.coords, np.int64)
+    if bag.screened is not None:
+        arrays["screened"] = bag.screened[:, None]
     attributes: dict[str, Any] = {
         "format_version": FORMAT_VERSION,
         "encoder": bag.encoder,
@@ -117,4 +121,5 @@ def read_bag(path: Path) -> Bag:
         raise damaged("its checksum does not match")
     described = {key: attributes[key] for key in ("step", "mpp", "size_px", "encoder")}
     described["in_microns"] = attributes.get("in_microns", False)
+    described["screened"] = arrays["screened"][:, 0] if "screened" in arrays else None
     return Bag(arrays["features"], arrays.get("coords"), **described)

@@ -100,6 +100,8 @@ def _read_own_bag(path: Path) -> Contents:
         bag = read_bag(path)
     except HemilError as error:
         raise BadContents(f"cannot be read. {str(error).rstrip('.')}") from error
+    if bag.screened is not None:
+        raise BadContents("holds the estimates of `--screen`. Embed the slide without it")
     described = {
         "encoder": bag.encoder,
         "level0_mpp": bag.mpp,

@@ -18,6 +18,8 @@ def export_features(bag: Bag, path: Path, layout: Layout, slide_id: str) -> None
     """Write one slide's files under the folder `path`."""
     if layout not in LAYOUTS:
         raise HemilError(f"There is no layout '{layout}'. Use one of: {', '.join(LAYOUTS)}.")
+    if bag.screened is not None:
+        raise HemilError(f"'{slide_id}' holds the estimates of `--screen`. Embed it without that.")
     LAYOUTS[layout](bag, slide_id, *exported_files(path, layout, slide_id, bag.encoder))
 
 

@@ -17,3 +17,7 @@ def fetch_encoder(settings: EncoderSettings, folder: Path, seed: int = 0) -> Non
             settings.download(Path(scratch, "model"), folder)
         if settings.needs_build:
             settings.build(Path(scratch, "model"), folder, seed)
+    if not settings.pretrains:
+        from hemil.encode.runners import has_gpu
+
+        settings.fix_precision(folder, on_gpu=has_gpu())

@@ -1,15 +1,16 @@
-"""The keys by which an entry replaces its network's own preprocessing."""
+"""The keys by which an entry sets how its network is run: preprocessing and precision."""
 
-from typing import TYPE_CHECKING, Annotated, Any
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any, Self
 
-from pydantic import Field
+from pydantic import Field, model_validator
 
-from hemil.config.encoders import EncoderSettings
+from hemil.config.encoders import EncoderSettings, Precision
 
 if TYPE_CHECKING:
     from hemil.encode.spec import Spec
 
-PREPROCESSING_KEYS = {"mean", "std", "input_px", "crop"}
+PREPROCESSING_KEYS = {"mean", "std", "input_px", "crop", "precision"}
 _Level = Annotated[float, Field(ge=0, le=1)]
 _Spread = Annotated[float, Field(gt=0, le=1)]
 
@@ -28,6 +29,21 @@ class Preprocessing(EncoderSettings):
     """The side at which the network sees a tile."""
     crop: float | None = Field(None, ge=0.25, le=1, exclude_if=is_unset)
     """The central share of a tile's side that the network sees."""
+    precision: Precision | None = Field(None, exclude_if=is_unset)
+    """By default int8 for `dino-small` in a study with no GPU, else bf16 where a device has it."""
+
+    @model_validator(mode="after")
+    def _int8_is_for_dino(self) -> Self:
+        if self.precision == "int8" and not self.is_dino:
+            raise ValueError(
+                "int8 is for dino-small and the simsiam that starts from it. Use bf16 or fp32."
+            )
+        return self
+
+    def fix_precision(self, folder: Path, *, on_gpu: bool) -> None:
+        from hemil.encode.precision import fix_precision
+
+        fix_precision(folder, self.precision, on_gpu=on_gpu)
 
     def source_key(self) -> dict[str, Any]:
         return super().source_key() | self.model_dump(mode="json", include=PREPROCESSING_KEYS)

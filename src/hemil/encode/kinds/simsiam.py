@@ -58,7 +58,7 @@ class SimSiamSettings(ModelSettings):
     @model_validator(mode="after")
     def _keys_fit_the_start(self) -> Self:
         self.require_fitting_recipe("init")
-        keys = ModelSettings.model_fields.keys() - {"name", "kind"}
+        keys = ModelSettings.model_fields.keys() - {"name", "kind", "precision"}
         unfit = sorted(k for k in (keys if self.is_resnet else ["layers"]) if getattr(self, k))
         if unfit:
             raise ValueError(f"simsiam from '{self.init}' takes no {', '.join(unfit)}.")
@@ -77,7 +77,7 @@ class SimSiamSettings(ModelSettings):
         """The entry of the network that training starts from."""
         if self.is_resnet:
             return ImagenetSettings(name=self.name, kind=self.init, layers=self.layers)
-        keys = self.model_dump(include=set(ModelSettings.model_fields))
+        keys = self.model_dump(include=set(ModelSettings.model_fields) - {"precision"})
         return TimmSettings(**keys | {"kind": "timm", "model": self.init})
 
     @property

@@ -22,8 +22,11 @@ def save_weights(module: nn.Module, folder: Path) -> None:
     save_file(weights, folder / WEIGHTS_FILE)
 
 
-def load_weights(module: nn.Module, folder: Path) -> None:
+def load_weights(module: nn.Module, folder: Path, is_cut: bool = False) -> None:
+    """`is_cut` says that the module may lack some of the stored blocks."""
     weights = load_file(folder / WEIGHTS_FILE)
+    if is_cut:
+        weights = {key: weights[key] for key in module.state_dict() if key in weights}
     try:
         module.load_state_dict(weights, assign=True)
     except RuntimeError as error:

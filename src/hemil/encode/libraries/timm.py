@@ -115,7 +115,9 @@ def build(folder: Path, spec: Spec) -> nn.Module:
             pretrained=False,  # So that the stored arguments cannot ask for a download.
             pretrained_cfg=dict(spec.architecture["pretrained_cfg"]),
         )
-    load_weights(model, folder)
+    if spec.blocks:
+        del model.blocks[max(spec.blocks) :]
+    load_weights(model, folder, is_cut=bool(spec.blocks))
     return Pooled(model, spec.pooling, spec.blocks)
 
 

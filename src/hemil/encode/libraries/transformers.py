@@ -128,11 +128,15 @@ def fetch(
 def build(folder: Path, spec: Spec) -> nn.Module:
     if not (folder / "config.json").is_file():
         raise damaged(folder, "it has no config.json")
-    arguments = {key: False for key in spec.architecture if key == "add_pooling_layer"}
+    arguments: dict[str, Any] = {k: False for k in spec.architecture if k == "add_pooling_layer"}
+    if spec.blocks:
+        arguments["num_hidden_layers"] = max(spec.blocks)
     model, missing = _load(folder, arguments, use_safetensors=True)
     if missing:
         raise damaged(folder, f"it lacks the weight {min(missing)}")
-    return Pooled(model, spec.pooling, RESIZING in spec.architecture)
+    can_resize = RESIZING in inspect.signature(_image_tower(model)).parameters
+    is_resized = RESIZING in spec.architecture or (bool(spec.blocks) and can_resize)
+    return Pooled(model, spec.pooling, is_resized)
 
 
 def save(module: Pooled, folder: Path) -> None:

@@ -3,7 +3,7 @@
 from pathlib import Path
 from typing import Protocol
 
-from hemil.device import pick_device
+from hemil.device import fp32_forced, pick_device
 from hemil.encode.spec import Features, Spec, Tiles
 from hemil.hardware import listed_gpus, visible_cards
 
@@ -25,7 +25,7 @@ class Runner(Protocol):
         """Embed tiles that `Spec.prepare` has brought to the network's size."""
 
 
-def _has_gpu() -> bool:
+def has_gpu() -> bool:
     # Importing torch to ask takes seconds, which a machine with no driver is spared.
     if listed_gpus() == []:
         return False
@@ -33,12 +33,14 @@ def _has_gpu() -> bool:
     return bool(may_have) and pick_device().type == "cuda"
 
 
-def load_runner(folder: Path, spec: Spec, threads: int) -> Runner:
-    is_built_in = spec.library == "resnet" or bool(spec.blocks)
-    if is_built_in and not _has_gpu():
+def load_runner(folder: Path, spec: Spec, threads: int, keep_precision: bool) -> Runner:
+    """int8 runs on the CPU alone. Unless it is to be kept, a GPU or `HEMIL_FP32` overrides it."""
+    is_kept = keep_precision and spec.precision == "int8"
+    precision = "fp32" if fp32_forced() and not is_kept else spec.precision
+    if is_kept or ((spec.library == "resnet" or spec.is_plain_vit) and not has_gpu()):
         from hemil.encode.runners.openvino import fastest_runner
 
-        return fastest_runner(folder, spec, threads)
+        return fastest_runner(folder, spec, threads, precision)
     from hemil.encode.runners.torch import TorchRunner
 
     return TorchRunner(folder, spec, threads)

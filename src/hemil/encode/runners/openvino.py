@@ -5,16 +5,19 @@ from pathlib import Path
 from typing import Any, Protocol
 
 import numpy as np
+from safetensors import SafetensorError
 from safetensors.numpy import load_file
 
-from hemil.device import fp32_forced
+from hemil.config.encoders import Precision
 from hemil.encode.probe import keeps_features, probe_tiles
 from hemil.encode.runners.resnet_graph import ResNetGraph
 from hemil.encode.runners.runtime import openvino
-from hemil.encode.spec import WEIGHTS_FILE, Features, Spec, Tiles, damaged
+from hemil.encode.runners.vit_graph import VitGraph
+from hemil.encode.spec import INT8_FILE, WEIGHTS_FILE, Features, Spec, Tiles, damaged
 
 # As many as keep a core's activations in its cache.
 BATCH_PIXELS = 256**2
+_CORE = openvino.Core()
 
 
 class Graph(Protocol):
@@ -31,11 +34,12 @@ class OpenVinoRunner:
 
     on_gpu = False
 
-    def __init__(self, core: openvino.Core, graph: Graph, threads: int, precision: str) -> None:
-        self._core, self._graph, self.n_streams = core, graph, threads
+    def __init__(self, graph: Graph, threads: int, precision: Precision) -> None:
+        self._graph, self.n_streams = graph, threads
+        graph.model((1, 16, 16, 3))  # A missing weight shows now, and not in a stream.
         self.description = f"OpenVINO on the CPU in {precision}"
         self._options = {
-            "INFERENCE_PRECISION_HINT": precision,
+            "INFERENCE_PRECISION_HINT": "bf16" if precision == "bf16" else "f32",
             "INFERENCE_NUM_THREADS": threads,
             "NUM_STREAMS": threads,
             # Jobs side by side would all pin themselves to the first cores.
@@ -55,9 +59,13 @@ class OpenVinoRunner:
             with self._compiling:
                 if shape not in self._compiled:
                     model = self._graph.model(shape)
-                    self._compiled[shape] = self._core.compile_model(model, "CPU", self._options)
+                    self._compiled[shape] = _CORE.compile_model(model, "CPU", self._options)
             requests[shape] = self._compiled[shape].create_infer_request()
         return requests[shape]
+
+    def in_batches(self, tiles: Tiles) -> Features:
+        size = self.batch_size(tiles.shape[1])
+        return np.concatenate([self(tiles[i : i + size]) for i in range(0, len(tiles), size)])
 
     def __call__(self, tiles: Tiles) -> Features:
         n_tiles, height, width, _ = tiles.shape
@@ -72,29 +80,29 @@ class OpenVinoRunner:
         return request.get_output_tensor().data[:n_tiles].copy()
 
 
-def fastest_runner(folder: Path, spec: Spec, threads: int) -> OpenVinoRunner:
-    core, exported, weights = openvino.Core(), None, load_file(folder / WEIGHTS_FILE)
+def fastest_runner(
+    folder: Path, spec: Spec, threads: int, precision: Precision | None
+) -> OpenVinoRunner:
+    def runner(precision: Precision) -> OpenVinoRunner:
+        is_resnet = spec.library == "resnet"
+        graph = ResNetGraph(weights, spec, precision) if is_resnet else VitGraph(weights, spec)
+        return OpenVinoRunner(graph, threads, precision)
+
+    try:
+        weights = load_file(folder / (INT8_FILE if precision == "int8" else WEIGHTS_FILE))
+        exact = runner("int8" if precision == "int8" else "fp32")
+    except KeyError as error:
+        raise damaged(folder, f"it lacks the weight {error}") from None
+    except (FileNotFoundError, SafetensorError) as error:
+        raise damaged(folder, error) from None
     # A fused ReLU turns NaN into zero, so the features would not show it.
     if not all(np.isfinite(weight).all() for weight in weights.values()):
         raise damaged(folder, "it has NaN or infinite weights")
-    if spec.library != "resnet":
-        from hemil.encode.runners.exported import ExportedGraph
-
-        exported = ExportedGraph(folder, openvino.convert_model)
-
-    def runner(precision: str) -> OpenVinoRunner:
-        graph = exported or ResNetGraph(weights, spec, precision)
-        try:
-            if not exported:
-                graph.model((1, 16, 16, 3))
-        except KeyError as error:
-            raise damaged(folder, f"it lacks the weight {error}") from None
-        return OpenVinoRunner(core, graph, threads, precision)
-
-    exact = runner("f32")
     # OpenVINO prefers bf16 only where the hardware has it, but on ARM it prefers fp16.
-    if fp32_forced() or core.get_property("CPU", "INFERENCE_PRECISION_HINT") != openvino.Type.bf16:
+    has_bf16 = _CORE.get_property("CPU", "INFERENCE_PRECISION_HINT") == openvino.Type.bf16
+    if precision in ("int8", "fp32") or not has_bf16:
         return exact
     fast, probe = runner("bf16"), probe_tiles(spec)
-    found, wanted = (np.concatenate([run(tile[None]) for tile in probe]) for run in (fast, exact))
-    return fast if keeps_features("bf16", found, wanted) else exact
+    return (
+        fast if keeps_features("bf16", fast.in_batches(probe), exact.in_batches(probe)) else exact
+    )

@@ -27,8 +27,10 @@ GPU_BATCH_STEP = 64
 GPU_SHARE = 0.35
 
 
-def _dtypes(device: torch.device) -> list[torch.dtype]:
+def _dtypes(device: torch.device, spec: Spec) -> list[torch.dtype]:
     """The types that are worth trying, best first."""
+    if spec.precision == "fp32":
+        return [torch.float32]
     dtypes = [torch.bfloat16] if fast_dtype(device) == torch.bfloat16 else []
     if device.type == "cuda" and not fp32_forced():
         dtypes.append(torch.float16)  # Finer than bf16, but it can overflow.
@@ -46,7 +48,7 @@ class TorchRunner:
         self._turns = threading.Lock()  # For when there is room for one tile, but not one a stream.
         probe = torch.from_numpy(probe_tiles(spec)).to(device)
         self._network, self._dtype = fastest_form(
-            lambda: load_network(folder).to(device), _dtypes(device), probe
+            lambda: load_network(folder, spec).to(device), _dtypes(device, spec), probe
         )
         self._batch_pixels = self._gpu_batch_pixels(probe) if self.on_gpu else CPU_BATCH_PIXELS
         self.description = f"torch on {device} in {str(self._dtype).removeprefix('torch.')}"
