@@ -75,7 +75,7 @@ def due(study):
             found.setdefault(rule, set()).add(
                 stage.scope(name).get("slide_id") or name.partition("/")[2]
             )
-    for bookkeeping in ("list_slides", "check_bags"):
+    for bookkeeping in ("list_slides", "check_bags", "fit_screen"):
         found.pop(bookkeeping, None)
     return found
 

@@ -22,13 +22,14 @@ from hemil.errors import HemilError, refuse
 from hemil.evaluate import write_predictions
 from hemil.mil import Model, load_model
 from hemil.progress import Progress
+from hemil.screen.record import require_screen
 from hemil.slide.discovery import IMAGE_SUFFIXES, slide_files, without_previews
 from hemil.spelling import name_key
 from hemil.stages.common.earlier import keep_earlier_predictions
 from hemil.stages.common.ownership import adopt, open_ledger, protect_users_files, read_provenance
 from hemil.stages.common.plan import StudyPlan
+from hemil.stages.for_model import stages_for_model
 from hemil.stages.planner import fingerprint_inputs
-from hemil.stages.registry import STAGES
 from hemil.stages.start_run import lock_study
 from hemil.store import Results, read_table, remove
 from hemil.store.ledger import Ledger
@@ -95,7 +96,7 @@ def _study(model: Model, sources: list[Path], mpp: float | None) -> Study:
     return Study(rows, model.task, len(model.folds))
 
 
-def _plan(model: Model, folder: Path, study: Study, out: Path) -> StudyPlan:
+def _plan(model: Model, folder: Path, study: Study, out: Path, screen: bool) -> StudyPlan:
     # Jobs ask of this entry only its name, and whether it reads slides.
     kind = "imagenet" if model.encoder_folder else "imported"
     encoder = EncoderSettings.model_validate({"name": model.encoder_name, "kind": kind})
@@ -121,13 +122,18 @@ def _plan(model: Model, folder: Path, study: Study, out: Path) -> StudyPlan:
     # These keys fix the bytes, so no run tells two makings apart.
     schedule.stamps.update({name: Stamp(plan.keys[name], "predict", {}) for name in parts})
     for rule in RULES:
-        schedule.add(STAGES[rule](plan))
+        schedule.add(stages_for_model(screen)[rule](plan))
     protect_users_files(schedule, TABLES)
     return plan
 
 
 def predict_to_folder(
-    folder: Path, sources: list[Path], out: Path, mpp: float | None, threads: int | None
+    folder: Path,
+    sources: list[Path],
+    out: Path,
+    mpp: float | None,
+    threads: int | None,
+    screen: bool = False,
 ) -> int:
     """Write predictions and heatmaps under `out`, going on from what is there; count them."""
     results = Results(out)
@@ -139,16 +145,18 @@ def predict_to_folder(
     torch.set_num_threads(threads)
     model = load_model(folder)
     check_colour_rule(model)
+    if screen:
+        logger.info(require_screen(folder).text)
     study = _study(model, sources, mpp)
     with lock_study(results):
         open_ledger(results)
-        plan = _plan(model, folder, study, out)
+        plan = _plan(model, folder, study, out, screen)
         table, key = out / "predictions.tsv", plan.keys[product("model", *plan.models[0])]
         keep_earlier_predictions(plan, is_same_model=bool(plan.stamps.find("predictions", key)))
         remove(table)
         plan.stamps.record("predictions", key, plan.run, [])
         for job in plan.jobs.values():
-            stage = STAGES[job.rule]
+            stage = stages_for_model(screen)[job.rule]
             progress = Progress(job.rule, len(job.products), stage.unit)
             stage(plan, threads, progress.advance).run(job.products)
         write_predictions(study, plan.config, plan.results, {plan.models[0][1:]: {}})

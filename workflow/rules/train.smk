@@ -70,6 +70,35 @@ rule save_model:
         "../scripts/job.py"
 
 
+rule fit_screen:
+    """Fit the light network of `hemil predict --screen`, and check it on held-out slides."""
+    input:
+        HEMIL.reads(
+            slides="{path}",
+            model=HEMIL.target + "models/{encoder}/{aggregator}/",
+            bags="embeddings/{encoder}/{slide_id}.zarr/",
+        ),
+    output:
+        HEMIL.writes("fit_screen", screen=HEMIL.target + "models/{encoder}/{aggregator}/screen/"),
+    log:
+        HEMIL.log,
+    conda:
+        "../../envs/hemil.yaml"
+    threads: HEMIL.threads(HEMIL.cores, on_cluster=8)
+    resources:
+        mem_mb=HEMIL.memory,
+        runtime=HEMIL.minutes,
+        gpu=HEMIL.gpu_count(),
+    params:
+        results=HEMIL.results,
+        products=HEMIL.describe,
+        gpu_use=HEMIL.gpu_use(),
+    message:
+        HEMIL.message
+    script:
+        "../scripts/job.py"
+
+
 rule predict_slides:
     """Score each slide and its tiles."""
     input:

@@ -13,11 +13,16 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--mpp", type=float, help="microns a pixel of the slides that state no plausible scale"
     )
+    parser.add_argument(
+        "--screen", action="store_true", help="embed only the tiles that a light network picks"
+    )
     parser.add_argument("--threads", type=int, help="CPU threads (default: all)")
 
 
 def run(args: argparse.Namespace) -> int:
     from hemil.inference import predict_to_folder
 
-    n_predicted = predict_to_folder(args.model, args.slides, args.out, args.mpp, args.threads)
+    n_predicted = predict_to_folder(
+        args.model, args.slides, args.out, args.mpp, args.threads, args.screen
+    )
     return 0 if n_predicted else 1

@@ -12,6 +12,7 @@ from hemil.stages.embed_slides import EmbedSlides
 from hemil.stages.evaluate_models import EvaluateModels
 from hemil.stages.fetch_encoder import FetchEncoder
 from hemil.stages.fill_cache import FillCache
+from hemil.stages.fit_screen import FitScreen
 from hemil.stages.fit_stains import FitStains
 from hemil.stages.import_features import ImportFeatures
 from hemil.stages.list_slides import ListSlides
@@ -40,6 +41,7 @@ MODEL_STAGES: tuple[type[StudyStage], ...] = (
     CheckBags,
     TrainFold,
     SaveModel,
+    FitScreen,
     PredictSlides,
     DrawHeatmaps,
     CollectPredictions,
