@@ -1,14 +1,17 @@
 """Time every stage of hemil through each interface, beside CLAM, on Linux.
 
     python benchmarks/speed.py --clam CLAM 20x.svs 40x.svs --small FOLDER_OF_SMALL_SLIDES
+    python benchmarks/speed.py --clam CLAM --make make_slides.py --rows clam-best dino screen
 
 Whole commands are timed, start-up included, on the same cores for both sides, with the ImageNet
-ResNet50. Peak memory is that of the largest process. Ratios are of tiles a second, since the two
-tools' masks differ a little. CLAM needs pandas, h5py, timm and tqdm in this environment.
+ResNet50 unless a row says otherwise. Peak memory is that of the largest process. Ratios are of
+tiles a second, and then a CPU second, since the two tools' masks differ a little.
+CLAM needs pandas, h5py, timm and tqdm in this environment.
 """
 
 import argparse
 import functools
+import itertools
 import os
 import shutil
 import subprocess
@@ -20,12 +23,16 @@ from speed_commands import HERE, Commands, Cost, Work
 from hemil.device import cpu_name
 
 GPU_SLIDES = 32
+FEW_SIDE = 4
 ROWS = {
     "clam": "CLAM as shipped, on each slide",
     "clam-best": "CLAM at its best batch size",
     "snakemake": "the `embeddings` target",
     "fp32": "the same with HEMIL_FP32=1",
-    "dino": "the same with the default encoder's network, which CLAM does not have",
+    "dino": "the same with the default encoder's network and precision",
+    "dino-bf16": "the same in bf16, or in fp32 on a CPU without it",
+    "screen": "`hemil predict --screen` on a node with a small lesion, beside CLAM's embedding",
+    "vit-l": "the same with random weights of ViT-L's size, beside that encoder on all tiles",
     "limit": "the tiles a second that this CPU's matrix products allow",
     "predict": "`hemil predict`, heatmap included",
     "python": "the Python API",
@@ -43,6 +50,10 @@ def rate(cost: Cost) -> float:
     return cost.n_tiles / cost.wall_s
 
 
+def cpu_rate(cost: Cost) -> float:
+    return cost.n_tiles / cost.cpu_s
+
+
 class Benchmark:
     def __init__(self, args: argparse.Namespace, scratch: Path) -> None:
         self.args, self.scratch = args, scratch
@@ -50,15 +61,18 @@ class Benchmark:
         self.cpu = self.any_device.setting(CUDA_VISIBLE_DEVICES="")
         self.encoder = scratch / "encoder"
         self.cpu.task("fetch", self.encoder)
-        self.clam_rates: dict[str, dict[str, float]] = {}
+        self.rivals: dict[str, dict[str, Cost]] = {}
         self.notes: list[str] = []
 
     def show(self, work: str, command: str, cost: Cost) -> Cost:
         """Print a row at once: a whole run is long."""
-        rates = self.clam_rates.setdefault(work, {})
-        ratios = [f"{rate(cost) / theirs:.1f}x {name}" for name, theirs in rates.items()]
-        if command.startswith("CLAM"):
-            rates[command] = rate(cost)
+        rivals = self.rivals.setdefault(work, {})
+        ratios = [
+            f"{rate(cost) / rate(theirs):.1f}x ({cpu_rate(cost) / cpu_rate(theirs):.1f}x) {name}"
+            for name, theirs in rivals.items()
+        ]
+        if command.startswith(("CLAM", "all tiles")):
+            rivals[command] = cost
         cells = [work, command, cost.n_tiles, f"{cost.wall_s:.1f}", f"{cost.cpu_s:.1f}"]
         cells += [f"{cost.peak_mb:.0f}", f"{rate(cost):.1f}", "; ".join(ratios)]
         print("|", " | ".join(map(str, cells)), "|", flush=True)
@@ -71,7 +85,7 @@ class Benchmark:
 
     def one_slide(self, slide: Path) -> Cost | None:
         rows, cpu, work = self.args.rows, self.cpu, Work([slide])
-        show = functools.partial(self.show, slide.name)
+        show = functools.partial(self.show, f"{slide.parent.name}/{slide.name}")
         if "clam" in rows:
             show("CLAM", cpu.clam(work))
         if "clam-best" in rows:
@@ -82,11 +96,42 @@ class Benchmark:
             show("snakemake, fp32", cpu.setting(HEMIL_FP32="1").snakemake(work))
         if "dino" in rows:
             show("snakemake, dino-small", cpu.snakemake(work, encoder="dino-small"))
+        if "dino-bf16" in rows:
+            entry = {"kind": "dino-small", "precision": "bf16"}
+            show("snakemake, dino-small, bf16", cpu.snakemake(work, encoder=entry))
         if "predict" in rows:
             show("hemil predict", cpu.predict(slide, self.model))
         if "python" in rows:
             show("Python", cpu.python(slide))
         return cost
+
+    def made(self, kind: str, *options: object) -> Path:
+        """Return the folder in which `make_slides.py` has written, if it had not yet."""
+        folder = self.scratch / "-".join(str(word).lstrip("-") for word in (kind, *options))
+        if not folder.exists():
+            self.cpu.run(self.args.make, kind, folder, *options)
+        return folder
+
+    def screen(self, side: int) -> None:
+        (slide,), name = self.made("node", "--side", side).glob("*.svs"), f"node of side {side}"
+        if "clam-best" in self.args.rows:
+            size = self.cpu.best_clam_batch(Work([slide]), self.args.clam_batches)
+            self.show(name, f"CLAM, batch {size}", self.cpu.clam(Work([slide]), size))
+        study = self.made("cohort", "--at-20x", "--train", self.args.n_training, "--test", 4)
+        model = self.cpu.trained(study)
+        self.show(name, "hemil predict --screen", self.cpu.predict(slide, model, "--screen"))
+
+    def heavy(self, side: int) -> None:
+        """All tiles of a node would take hours on a CPU, so those of a small one give the rate."""
+        few, slide = (next(self.made("node", "--side", n).glob("*.svs")) for n in (FEW_SIDE, side))
+        if not (model := self.scratch / "vit-l/model").exists():
+            self.cpu.task("make_heavy_model", model, few)
+        name = f"node of side {side}, ViT-L"
+        n_tiles, wall_s, cpu_s = map(
+            float, self.cpu.task("rate", model / "encoder", few).output.split()
+        )
+        self.show(name, "all tiles, less start-up", Cost(wall_s, cpu_s, 0, n_tiles=int(n_tiles)))
+        self.show(name, "hemil predict --screen", self.cpu.predict(slide, model, "--screen"))
 
     def rewritten(self, codec: str, n_copies: int) -> Work:
         path = self.scratch / f"{codec}-{n_copies}.svs"
@@ -157,7 +202,15 @@ class Benchmark:
         args, rows = self.args, self.args.rows
         print("| Slides | Command | Tiles | Wall s | CPU s | Peak MB | Tiles/s | Against |")
         print("|---|---|---|---|---|---|---|---|", flush=True)
-        first, *_ = [self.one_slide(slide) for slide in args.slides]
+        if not args.slides:
+            large = itertools.product(args.sides, args.objectives)
+            folders = (self.made("large", "--side", side, "--objective", x) for side, x in large)
+            args.slides = [next(folder.glob("*.svs")) for folder in folders]
+        first, *_ = [self.one_slide(slide) for slide in args.slides] or [None]
+        for side in args.sides * ("screen" in rows):
+            self.screen(side)
+        for side in args.sides * ("vit-l" in rows):
+            self.heavy(side)
         if "limit" in rows:
             self.notes.append(self.cpu.task("limit").output.strip())
         if "jpeg2000" in rows:
@@ -191,9 +244,19 @@ def parse_arguments() -> argparse.Namespace:
 
     add = parser.add_argument
     add(
-        "slides", type=path, nargs="+", help="large slides, each a single file that OpenSlide reads"
+        "slides", type=path, nargs="*", help="large slides, each a single file that OpenSlide reads"
     )
     add("--clam", type=path, metavar="DIR", help="a checkout of CLAM")
+    add(
+        "--make",
+        type=path,
+        metavar="SCRIPT",
+        help="make_slides.py: for nodes, or in place of slides",
+    )
+    add("--sides", type=int, nargs="+", default=[55], help="of made slides; 141 gives 20,000 tiles")
+    add("--objectives", type=int, nargs="*", default=[20, 40], help="of made large slides")
+    add("--n-training", type=int, default=60, help="slides of the model that screens")
+    add("--work", type=path, metavar="DIR", help="keeps made slides and models for the next run")
     add("--rows", nargs="+", choices=ROWS, metavar="ROW", help="default: all that can run")
     add("--cores", type=int, default=len(os.sched_getaffinity(0)))
     add("--clam-batches", type=int, nargs="+", default=[1, 2, 4, 8, 16], help="sizes to try")
@@ -203,6 +266,9 @@ def parse_arguments() -> argparse.Namespace:
     add("--small-mpp", type=float, default=0.972, help="their tiles' scale")
     args = parser.parse_args()
     needs = {"clam": "clam", "clam-best": "clam", "training": "clam", "small": "small"}
+    needs |= {"screen": "make", "vit-l": "make"}
+    if not (args.slides or args.make):
+        parser.error("give slides, or --make")
     lacking = {row: option for row, option in needs.items() if getattr(args, option) is None}
     for row in set(args.rows or ()) & set(lacking):
         parser.error(f"the row {row} needs --{lacking[row]}")
@@ -216,10 +282,14 @@ def main() -> None:
     os.sched_setaffinity(0, cores)
     args.cores = len(cores)
     about = Path("/proc/cpuinfo").read_text()
-    flags = [flag for flag in ("avx2", "avx512f", "avx512_bf16", "amx_bf16") if flag in about]
+    flags = [
+        flag
+        for flag in ("avx2", "avx512f", "avx512_vnni", "avx512_bf16", "amx_bf16")
+        if flag in about
+    ]
     print(f"{cpu_name()} ({', '.join(flags)}); cores: {len(cores)}\n")
     with tempfile.TemporaryDirectory(prefix="hemil-speed-") as scratch:
-        Benchmark(args, Path(scratch)).run()
+        Benchmark(args, args.work or Path(scratch)).run()
 
 
 if __name__ == "__main__":

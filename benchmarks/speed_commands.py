@@ -84,7 +84,7 @@ class Commands:
         (folder / "samples.csv").write_text("slide_id,path\n" + "".join(rows))
         return folder
 
-    def snakemake(self, work: Work, *options: str, encoder: str = "imagenet") -> Cost:
+    def snakemake(self, work: Work, *options: str, encoder: object = "imagenet") -> Cost:
         study = self._folder(work)
         tiles = {"size_px": work.size_px, "mpp": work.mpp}
         config = {"samples": ["samples.csv"], "encoders": [encoder], "tiles": tiles}
@@ -98,10 +98,19 @@ class Commands:
             sys.exit(f"hemil excluded {len(excluded)} of the slides: {excluded[0]}")
         return replace(cost, n_tiles=sum(int(row["tiles"]) for row in rows))
 
-    def predict(self, slide: Path, model: Path) -> Cost:
+    def trained(self, study: Path) -> Path:
+        """Run a study of the default aggregator on `dino-small`, and return its model."""
+        config = {"samples": ["samples.tsv"], "encoders": ["dino-small"]}
+        (study / "config").mkdir(exist_ok=True)
+        (study / "config/config.yaml").write_text(json.dumps(config))
+        places = ["--snakefile", HERE.parent / "Snakefile", "--directory", study]
+        self.run("-m", "snakemake", *places, "--cores", self.cores)
+        return study / "results/models/dino-small/gat"
+
+    def predict(self, slide: Path, model: Path, *options: str) -> Cost:
         out = Path(tempfile.mkdtemp(dir=self.scratch))
         script = "import sys; from hemil.cli import main; sys.exit(main())"
-        cost = self.run("-c", script, "predict", model, slide, "--out", out)
+        cost = self.run("-c", script, "predict", model, slide, "--out", out, *options)
         return replace(cost, n_tiles=int(self.task("count_tiles", slide).output))
 
     def python(self, slide: Path) -> Cost:

@@ -71,7 +71,7 @@ def rewrite(source, out, codec, n_copies):
             )
 
 
-def make_model(encoder, out):
+def make_model(encoder, out, same_folds=False):
     """Train the default aggregator on noise: a model's speed does not depend on what it learnt."""
     import numpy as np
 
@@ -97,7 +97,7 @@ def make_model(encoder, out):
         train = [slide for slide in slides if slide not in val]
         train_fold(settings, task, train, val, seed=n, out=fold, checkpoint=work / f"state{n}")
     save_model(
-        folds,
+        folds[:1] * len(folds) if same_folds else folds,
         Path(out),
         settings=settings,
         task=task,
@@ -108,6 +108,39 @@ def make_model(encoder, out):
         mask=config.mask,
         colour_rule=COLOUR_RULE,
     )
+
+
+def make_heavy_model(out, slide):
+    """Write a model on an untrained ViT-L. Its folds agree, so a screen embeds the least it can."""
+    import timm
+
+    import hemil
+    from hemil.config import EncoderSettings
+    from hemil.encode import SlideTiles, fetch_encoder
+    from hemil.screen import fit_screens
+    from hemil.store import write_bag
+
+    hub, encoder, bag = (Path(out).with_name(name) for name in ("hub", "encoder", "bag.zarr"))
+    timm.models.save_for_hf(
+        timm.create_model("vit_large_patch16_224"), hub, safe_serialization=True
+    )
+    fetch_encoder(EncoderSettings.model_validate({"kind": "timm", "model": str(hub)}), encoder)
+    make_model(encoder, out, same_folds=True)
+    with hemil.open_slide(slide) as opened:
+        tiles = SlideTiles(Path(slide), None, hemil.tile_slide(opened))
+    write_bag(bag, *hemil.load_encoder(encoder).embed_slides([tiles]))
+    fit_screens(encoder, {Path(out): {}}, [(tiles, bag)], {}, hub, threads=1)
+
+
+def rate(encoder, path):
+    """Print a slide's tiles, and the wall and CPU seconds in which a loaded encoder embeds them."""
+    import hemil
+
+    loaded = hemil.load_encoder(Path(encoder))
+    with hemil.open_slide(path) as slide:
+        grid, wall_s, cpu_s = hemil.tile_slide(slide), time.perf_counter(), time.process_time()
+        n_tiles = len(hemil.embed_slide(loaded, slide, grid).features)
+    print(n_tiles, time.perf_counter() - wall_s, time.process_time() - cpu_s)
 
 
 def embed(path, threads):
