@@ -9,7 +9,7 @@ from sklearn import metrics as sk
 from hemil.outcomes import bootstrap
 from hemil.outcomes.bootstrap import Resamples
 from hemil.outcomes.classes.calibration import ClassCalibration
-from hemil.outcomes.classes.metrics import OVERALL
+from hemil.outcomes.classes.metrics import OVERALL, net_benefit
 from hemil.outcomes.ranking import AveragePrecision
 
 
@@ -49,9 +49,11 @@ def test_two_classes_equal_scikit_learn(seed, positive):
     expected = one_against_rest(cases, positive) | {
         "accuracy": sk.accuracy_score(cases.y, cases.scores.argmax(1)),
         "balanced_accuracy": sk.balanced_accuracy_score(cases.y, cases.scores.argmax(1)),
+        "ppv": sk.precision_score(cases.y, cases.scores.argmax(1), pos_label=positive),
+        "npv": sk.precision_score(cases.y, cases.scores.argmax(1), pos_label=1 - positive),
     }
     assert values(cases, "ab", positive) == pytest.approx(expected, abs=1e-12)
-    assert set(classes_task("ab").metric_names) == set(expected)
+    assert set(classes_task("ab").metric_names) > set(expected)
 
 
 @pytest.mark.parametrize("classes", ["abc", "abcde"])
@@ -74,7 +76,7 @@ def test_more_classes_equal_scikit_learn(classes):
         "brier": sk.brier_score_loss(labels, p),
     }
     assert values(cases, classes) == pytest.approx(expected, abs=1e-12)
-    assert set(classes_task(classes).metric_names) == set(expected)
+    assert set(classes_task(classes).metric_names) > set(expected)
 
 
 def test_a_resample_of_average_precision_equals_scikit_learn_with_weights():
@@ -94,7 +96,21 @@ def test_a_resample_of_average_precision_equals_scikit_learn_with_weights():
 @pytest.mark.parametrize(("label", "defined"), [(0, "specificity"), (1, "sensitivity")])
 def test_one_class_gives_no_metric_that_needs_two(label, defined):
     found = intervals(class_cases([label] * 3, [0.2, 0.6, 0.9]))
-    assert set(found) == {"accuracy", "brier", defined}
+    assert set(found) == {"accuracy", "brier", "ppv", "npv", defined}
+
+
+def test_sets_are_counted_for_each_class():
+    cases = class_cases([0, 0, 0, 1, 1], [0.1, 0.4, 0.9, 0.6, 0.8])
+    cases.calls["set"] = np.array(["a", "a|b", "b", "a|b", "b"])
+    expected = {"coverage": 4 / 5, "coverage_a": 2 / 3, "coverage_b": 1}
+    expected |= {"single_share": 3 / 5, "single_accuracy": 2 / 3}
+    assert {name: values(cases)[name] for name in expected} == pytest.approx(expected)
+
+
+def test_net_benefit_weighs_a_false_alarm_by_the_odds_of_the_threshold():
+    truth, p = np.array([True, True, False, False]), np.array([0.9, 0.3, 0.6, 0.1])
+    found = net_benefit(truth, p, np.array([0.2, 0.5, 0.8]))
+    assert found == pytest.approx([2 / 4 - 1 / 16, 1 / 4 - 1 / 4, 1 / 4])
 
 
 def test_macro_means_skip_an_absent_class():

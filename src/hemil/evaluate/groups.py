@@ -80,10 +80,14 @@ class Groups:
         return list(self._groups(rows, ["cohort", "column", "group"]))
 
     def _with_pooled(self) -> pd.DataFrame:
-        """Cohorts are also pooled if one has a single outcome, as when each class has a sheet."""
+        """Out-of-fold cohorts are also pooled, and test cohorts if one has a single outcome."""
         rows = self._rows
         n_outcomes = rows.groupby(["split", "cohort"])[self._task.outcome_columns[0]].nunique()
-        pooled = [s for s, own in n_outcomes.groupby("split") if len(own) > 1 and own.min() == 1]
+        pooled = [
+            split
+            for split, own in n_outcomes.groupby("split")
+            if len(own) > 1 and (split != "test" or own.min() == 1)
+        ]
         return pd.concat([rows, rows[rows["split"].isin(pooled)].assign(cohort=POOLED)])
 
     def _groups(self, rows: pd.DataFrame, place: list[str]) -> Iterator[Group]:

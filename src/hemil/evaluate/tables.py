@@ -41,11 +41,12 @@ def evaluate_study(study: Study, config: Config, results: Results) -> None:
             _table_lines(subgroups, task, settings),
         ),
     ):
-        columns = ("encoder", "aggregator", *place, *MEASURES, "positive")
+        columns = ("encoder", "aggregator", *place, *MEASURES, "positive", "p")
         positive = {"positive": getattr(task, "positive", None)}
         write_table(results.root / name, columns, (line | positive for line in lines))
-    values = (f"{task.metric}_a", f"{task.metric}_b", "difference", "low", "high")
-    columns = ("cohort", "split", "level", *PAIR, *values, "p", "p_adjusted", "n")
+    values: tuple[str, ...] = (f"{task.metric}_a", f"{task.metric}_b", "difference", "low", "high")
+    values += ("p", "p_adjusted", "n", "metric", "value_a", "value_b")
+    columns = ("cohort", "split", "level", *PAIR, *values)
     write_table(results.root / "comparisons.tsv", columns, comparison_lines(cohorts, task))
     write_table(results.root / "subgroup_comparisons.tsv", GAP_COLUMNS, gap_lines(subgroups, task))
     notes = {(line["cohort"], line["split"], line["level"], line["note"]) for line in overall}
@@ -76,6 +77,8 @@ def _metric_lines(group: Group, task: Task, settings: EvaluationSettings) -> Ite
         line: Line = {"metric": metric, "n": len(group.cases), "note": note}
         if metric in estimates:
             line |= estimates[metric]._asdict()
+            if metric == task.metric and (influence := metrics.influence()):
+                line["p"] = influence.p_above(task.chance, out_of_fold=group.split != "test")
         # A mean over only the folds in which it happens to be defined would pass for that of all.
         if folds and all(metric in fold for fold in folds):
             values = np.array([fold[metric] for fold in folds])

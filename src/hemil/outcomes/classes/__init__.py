@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from hemil.outcomes.classes.calibration import ClassCalibration
-from hemil.outcomes.classes.metrics import OVERALL, PER_CLASS, ClassMetrics
+from hemil.outcomes.classes.metrics import OF_SETS, OVERALL, PER_CLASS, ClassMetrics
 from hemil.outcomes.patients import Ids
 from hemil.outcomes.predictions import Predictions
 from hemil.outcomes.task import Calibration, Columns, Outputs, Scores, Task
@@ -39,7 +39,12 @@ class Classes(Task):
 
     @property
     def prediction_columns(self) -> list[str]:
-        return ["predicted", *self.score_columns]
+        return [
+            "predicted",
+            *self.score_columns,
+            "set",
+            *["threshold"] * (self.positive is not None),
+        ]
 
     def encode(self, outcomes: Sequence[Any]) -> np.ndarray:
         number = {name: index for index, name in enumerate(self.classes)}
@@ -82,7 +87,8 @@ class Classes(Task):
     @property
     def metric_names(self) -> list[str]:
         per_class = [f"{metric}_{name}" for name in self.classes for metric in PER_CLASS]
-        return [*OVERALL, *(per_class if self.positive is None else [])]
+        of_sets = [*OF_SETS, *(f"coverage_{name}" for name in self.classes)]
+        return [*OVERALL, *(per_class if self.positive is None else ["ppv", "npv"]), *of_sets]
 
     def metrics(self, cases: Predictions) -> ClassMetrics:
         return ClassMetrics(self, cases)

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple, Self
 import numpy as np
 from jaxtyping import Bool, Float, Int64
 
-from hemil.outcomes.patients import conformal_floor
+from hemil.outcomes.patients import conformal_floor, patient_weights
 from hemil.outcomes.task import Calibration, Columns, Outputs, Scores
 
 if TYPE_CHECKING:
@@ -34,7 +34,9 @@ class Scaling(NamedTuple):
         return np.exp(log_softmax(self.slope * np.asarray(logits, np.float64) + self.offsets))
 
 
-def fit_calibration(logits: Outputs, labels: Int64[np.ndarray, " case"]) -> Scaling:
+def fit_calibration(
+    logits: Outputs, labels: Int64[np.ndarray, " case"], weights: np.ndarray | None = None
+) -> Scaling:
     """Fit by likelihood, with Platt's softened targets: few slides never prove certainty."""
     from scipy.optimize import minimize  # Slow to import, and prediction does not need it.
 
@@ -44,13 +46,14 @@ def fit_calibration(logits: Outputs, labels: Int64[np.ndarray, " case"]) -> Scal
     x -= x.mean(1, keepdims=True)
     spread = float(x.std()) or 1.0
     x /= spread
-    doubt = 1 / (np.bincount(labels)[labels, None] + 2)
+    doubt = 1 / (np.bincount(labels, weights)[labels, None] + 2)
     targets = np.where(np.eye(n_classes)[labels], 1 - doubt, doubt / (n_classes - 1))
+    each = 1 if weights is None else weights[:, None]
 
     def loss(theta: np.ndarray) -> tuple[float, np.ndarray]:
         log_p = log_softmax(theta[0] * x + theta[1:])
-        error = np.exp(log_p) - targets
-        return -(targets * log_p).sum(), np.r_[(error * x).sum(), error.sum(0)]
+        error = each * (np.exp(log_p) - targets)
+        return -(each * targets * log_p).sum(), np.r_[(error * x).sum(), error.sum(0)]
 
     bounds = [(MIN_SPREAD, MAX_SPREAD)] + [(None, None)] * n_classes
     theta = minimize(loss, np.r_[1.0, np.zeros(n_classes)], jac=True, bounds=bounds).x
@@ -80,14 +83,15 @@ class ClassCalibration(Calibration):
         coverage: float,
         call: str | None,
     ) -> Self:
-        scaling, n_classes = fit_calibration(logits, labels), len(task.classes)
+        weights, n_classes = patient_weights(patient_ids), len(task.classes)
+        scaling = fit_calibration(logits, labels, weights)
         p = scaling.probabilities(logits)
 
         def floor(index: int, share: float) -> float | None:
             own = labels == index
             return conformal_floor(p[own, index], patient_ids[own], share)
 
-        shares, threshold = p.mean(0).tolist(), None
+        shares, threshold = np.average(p, 0, weights).tolist(), None
         if call == "likeliest" or (call is None and task.positive is None):
             shares = [1 / n_classes] * n_classes
         if (positive := task.positive_index) is not None:
@@ -127,7 +131,10 @@ class ClassCalibration(Calibration):
         sets = [""] * len(scores)
         if self.floors:
             sets = ["|".join(names[row]) for row in self.possible(scores)]
-        return {"predicted": names[self.called(scores)], "set": np.array(sets, str)}
+        calls = {"predicted": names[self.called(scores)], "set": np.array(sets, str)}
+        if self.threshold is not None:
+            calls["threshold"] = np.full(len(scores), self.threshold)
+        return calls
 
     def describe(self) -> str:
         task = self.task

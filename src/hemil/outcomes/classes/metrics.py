@@ -1,5 +1,6 @@
 """The metrics of classes."""
 
+from collections.abc import Iterator
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -14,6 +15,14 @@ if TYPE_CHECKING:
 
 PER_CLASS = ("auc", "f1", "average_precision", "sensitivity", "specificity", "brier")
 OVERALL = ("auc", "accuracy", "f1", "balanced_accuracy", *PER_CLASS[2:])
+OF_SETS = ("coverage", "single_share", "single_accuracy")
+
+
+def net_benefit(truth: np.ndarray, p: np.ndarray, thresholds: np.ndarray) -> np.ndarray:
+    """Return the decision curve of treating from each threshold on (Vickers and Elkin 2006)."""
+    treated = p >= thresholds[:, None]
+    hits, false_alarms = (treated & truth).mean(1), (treated & ~truth).mean(1)
+    return hits - false_alarms * thresholds / (1 - thresholds)
 
 
 class _OneAgainstRest:
@@ -63,11 +72,30 @@ class ClassMetrics(Metrics):
         self._classes, self._positive = task.classes, task.positive_index
         self.called = task.encode(cases.calls["predicted"].tolist())
         self._present = np.unique(cases.y).tolist()
-        self._accuracy = self.share(cases.y == self.called)
+        self._shares = {name: self.share(*own) for name, own in self._tallies() if own[1].any()}
         errors = cases.scores - np.eye(len(task.classes))[cases.y]
         self._half_brier = self.share((errors**2).sum(axis=1) / 2)
         indices = range(len(task.classes)) if self._positive is None else [self._positive]
         self._views = {index: _OneAgainstRest(self, index) for index in indices}
+
+    def _tallies(self) -> Iterator[tuple[str, tuple[np.ndarray, np.ndarray]]]:
+        """Yield the metrics that are plain shares: which cases count, and among which."""
+        y, everyone = self.cases.y, np.ones(len(self.cases), bool)
+        yield "accuracy", (y == self.called, everyone)
+        if self._positive is not None:
+            yield "ppv", (y == self.called, self.called == self._positive)
+            yield "npv", (y == self.called, self.called != self._positive)
+        sets, place = np.unique(self.cases.calls.get("set", ""), return_inverse=True)
+        if all(sets):  # Models of formats 1 to 3 give none.
+            # A class of an older study may have a bar in its own name.
+            inside = [[f"|{name}|" in f"|{own}|" for name in self._classes] for own in sets]
+            possible = np.array(inside)[place]
+            covered, single = possible[np.arange(len(y)), y], possible.sum(1) == 1
+            yield "coverage", (covered, everyone)
+            yield "single_share", (single, everyone)
+            yield "single_accuracy", (covered, single)
+            for index, name in enumerate(self._classes):
+                yield f"coverage_{name}", (covered, y == index)
 
     def influence(self) -> Influence | None:
         if len(self._present) < 2:
@@ -84,8 +112,7 @@ class ClassMetrics(Metrics):
             found = by_class[self._positive]
             if len(self._present) == 2:
                 found["balanced_accuracy"] = (found["sensitivity"] + found["specificity"]) / 2
-        found["accuracy"] = self._accuracy.bounds(resamples)
-        return found
+        return found | {name: share.bounds(resamples) for name, share in self._shares.items()}
 
     def _macro(self, by_class: dict[int, dict[str, Bounds]]) -> dict[str, Bounds]:
         found = {
