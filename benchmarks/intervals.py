@@ -11,7 +11,8 @@ from scipy.special import expit, ndtr, ndtri
 from hemil.evaluate import paired_auc
 
 sys.path.append(str(Path(__file__).resolve().parents[1] / "tests"))
-from predicted_cases import class_cases, classes_task
+from predicted_cases import SIMULATED, class_cases, classes_task
+from predicted_cases import simulate as simulate_kind
 
 # Positive patients, negative patients, slides a patient, true AUC.
 DESIGNS = [
@@ -36,6 +37,24 @@ def simulate(rng, n_positive, n_negative, n_slides, auc):
         yield class_cases(labels, p, patients)
 
 
+def other_kinds(rng, args):
+    """A design is the patients, their slides, and how strongly outcomes follow the signal."""
+    for kind, task in SIMULATED.items():
+        for n_patients, n_slides, strength in ((40, 1, 1), (150, 1, 1), (150, 1, 0), (60, 3, 1)):
+            truth = task.metrics(simulate_kind(kind, rng, 12_000, 1, strength)[0]).values()
+            shown = [name for name in task.metric_names if name != "interval_width"][:7]
+            shown = shown[:2] if kind == "ordinal" else shown
+            covered = {name: [] for name in [*shown, "test_size"]}
+            for trial in range(args.trials):
+                a, b = map(task.metrics, simulate_kind(kind, rng, n_patients, n_slides, strength))
+                found = a.estimates(n_resamples=args.resamples, seed=trial)
+                for name in set(shown) & set(found):
+                    covered[name].append(found[name].low <= truth[name] <= found[name].high)
+                covered["test_size"].append(a.influence().minus(b.influence()).p < 0.05)
+            shares = (f"{name} {np.mean(hits):.3f}" for name, hits in covered.items())
+            print(kind, n_patients, n_slides, strength, *shares, sep="\t")
+
+
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--trials", type=int, default=1000)
@@ -57,6 +76,7 @@ def main():
             counts["test_size"] += paired_auc(a.y, *scores, a.patient_ids).p < 0.05
         shares = (f"{counts[name] / args.trials:.3f}" for name in (*SHOWN, "test_size"))
         print(n_positive, n_negative, n_slides, auc, *shares, sep="\t")
+    other_kinds(rng, args)
 
 
 if __name__ == "__main__":

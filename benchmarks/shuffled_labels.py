@@ -13,10 +13,10 @@ import torch
 from hemil import mil
 from hemil.config import AggregatorSettings, EvaluationSettings
 from hemil.config.aggregators import KINDS
-from hemil.evaluate import Estimate
+from hemil.mil.folds import RECORD_FILE
 from hemil.outcomes import Classes
 from hemil.outcomes.predictions import Predictions
-from hemil.store import Bag, write_bag
+from hemil.store import Bag, read_json, write_bag
 
 CLASSES = ["no", "yes"]
 TASK = Classes(name="label", classes=CLASSES, positive="yes")
@@ -37,7 +37,8 @@ def draw_slides(folder: Path, rng: np.random.Generator) -> list[mil.TrainingSlid
     return slides
 
 
-def out_of_fold_auc(kind: str, slides: list[mil.TrainingSlide], folder: Path) -> Estimate:
+def out_of_fold_auc(kind: str, slides: list[mil.TrainingSlide], folder: Path) -> list[float]:
+    """Return the AUC, that at the saved epochs, whether the interval covers 0.5, and p < 0.05."""
     options = {} if kind in ("gat", "linear", "mean", "max") else {"width": 32}
     settings = AggregatorSettings.model_validate({"kind": kind, "options": options, **QUICK})
     folds, size = [folder / f"fold-{number}" for number in range(N_FOLDS)], N_SLIDES // N_FOLDS
@@ -51,23 +52,31 @@ def out_of_fold_auc(kind: str, slides: list[mil.TrainingSlide], folder: Path) ->
         mil.calibrate(folds, TASK, EvaluationSettings()).scores(outputs),
     )
     cases = Predictions(ids, ids, ids % 2, p, {"predicted": np.array(CLASSES)[p.argmax(1)]})
-    return TASK.metrics(cases).estimates(n_resamples=2000, seed=0)["auc"]
+    metrics = TASK.metrics(cases)
+    value, low, high = metrics.estimates(n_resamples=2000, seed=0)["auc"]
+    histories = [read_json(fold / RECORD_FILE)["history"] for fold in folds]
+    saved = np.mean([row["val_auc"] for history in histories for row in history if row["chosen"]])
+    p_value = metrics.influence().p_above(0.5, out_of_fold=True)
+    return [value, saved, low <= 0.5 <= high, p_value < 0.05]
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--trials", type=int, default=20)
+    parser.add_argument("--kinds", nargs="+", default=list(KINDS))
+    args = parser.parse_args()
     torch.set_num_threads(1)
-    found: dict[str, list[Estimate]] = {kind: [] for kind in KINDS}
-    for trial in range(parser.parse_args().trials):
+    found: dict[str, list[list[float]]] = {kind: [] for kind in args.kinds}
+    for trial in range(args.trials):
         with tempfile.TemporaryDirectory() as scratch:
             slides = draw_slides(Path(scratch), np.random.default_rng(trial))
             for kind, estimates in found.items():
                 estimates.append(out_of_fold_auc(kind, slides, Path(scratch)))
-    for kind, estimates in found.items():
-        n_covering = sum(e.low <= 0.5 <= e.high for e in estimates)
-        mean = np.mean([e.value for e in estimates])
-        print(f"{kind}: {n_covering} of {len(estimates)} cover 0.5; mean AUC {mean:.3f}")
+    print("kind", "auc", "auc_at_saved_epoch", "covers_chance", "p_below_0.05", sep="\t")
+    for kind, trials in found.items():
+        errors = np.std(trials, axis=0) / np.sqrt(len(trials))
+        pairs = zip(np.mean(trials, axis=0), errors, strict=True)
+        print(kind, *(f"{mean:.3f} +- {error:.3f}" for mean, error in pairs), sep="\t")
 
 
 if __name__ == "__main__":
