@@ -109,7 +109,9 @@ def test_survival_beyond_the_longest_follow_up_is_not_guessed():
 def test_each_grade_is_called_as_often_as_it_occurs():
     outputs, y, patients = sample("ordinal", np.random.default_rng(0), 200)
     fitted = TASKS["ordinal"].calibrate(outputs, y, patients)
-    assert np.bincount(fitted.called(fitted.scores(outputs))) == pytest.approx(np.bincount(y), abs=1)
+    assert np.bincount(fitted.called(fitted.scores(outputs))) == pytest.approx(
+        np.bincount(y), abs=1
+    )
 
 
 @pytest.mark.parametrize(
