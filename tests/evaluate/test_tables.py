@@ -83,6 +83,13 @@ def test_cohorts_of_one_class_are_also_pooled(tmp_path):
     }
 
 
+def test_several_cohorts_are_pooled_out_of_fold_only(tmp_path):
+    evaluate(tmp_path, make_slides(CLASSES) + make_slides(CLASSES, cohort="another"))
+    pooled = rows(tmp_path, cohort="(all)", level="patient", metric="auc")
+    assert {(row["split"], row["n"]) for row in pooled} == {("val", "48")}
+    assert rows(tmp_path, "comparisons", cohort="(all)")
+
+
 def test_a_new_cohort_changes_no_other_cohorts_rows(tmp_path):
     slides, one = make_slides(CLASSES), [("net", "gat")]
     evaluate(tmp_path / "a", slides, models=one)
@@ -114,7 +121,8 @@ def test_three_classes_are_compared_by_their_macro_auc(tmp_path):
     evaluate(tmp_path, make_slides(list("abc")), list("abc"))
     place = {"split": "test", "level": "slide"}
     found = {
-        row["metric"]: float(row["value"]) for row in rows(tmp_path, aggregator="gat", **place)
+        row["metric"]: float(row["value"] or "nan")
+        for row in rows(tmp_path, aggregator="gat", **place)
     }
     [line] = rows(tmp_path, "comparisons", **place)
     macro = np.mean([found[f"auc_{name}"] for name in "abc"])
