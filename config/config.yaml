@@ -4,7 +4,8 @@
 # Your sheets, such as [config/samples.tsv]. With none, the demo runs.
 samples: []
 
-# label: label                      # the column to learn
+# label: label                      # the one column of classes to learn. Or, in its place:
+# targets: [TP53, {name: hrd, kind: regression}, {name: os, kind: survival, time: os_days, event: os_event}]
 # tiles: {size_px: 256, mpp: 0.5}   # 20x
 
 # Every encoder runs with every aggregator. An entry is a kind, or a mapping such as

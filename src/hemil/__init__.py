@@ -1,4 +1,4 @@
-"""From H&E whole-slide images and slide labels to a classifier, metrics and heatmaps."""
+"""From H&E whole-slide images and outcomes to trained models, metrics and heatmaps."""
 
 from typing import TYPE_CHECKING
 

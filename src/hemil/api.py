@@ -75,7 +75,7 @@ def load_bag(path: str | Path) -> Bag:
 def predict(
     model: "Model", *paths: str | Path, mpp: float | None = None, threads: int | None = None
 ) -> list[Prediction]:
-    """Tile, embed and classify slides as the model's training run did. `mpp` fills a gap only."""
+    """Tile, embed and predict slides as the model's training run did. `mpp` fills a gap only."""
     if model.encoder_folder is None:
         raise HemilError("This model learnt from imported features: call `model.predict(bag)`.")
     check_colour_rule(model)

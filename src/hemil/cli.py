@@ -12,7 +12,7 @@ COMMANDS = {
     "init": "make a study folder from slides and a table of labels",
     "check": "check a study's sheets and slide headers, and estimate the run",
     "run": "run the workflow; all arguments go to Snakemake",
-    "predict": "classify new slides with a trained model",
+    "predict": "apply a trained model to new slides, or validate it on them",
     "view": "browse slides and heatmaps in a web browser",
     "export": "write embeddings for other tools, or a model as one archive",
     "doctor": "test this machine's devices against the CPU, and print their speed",

@@ -1,7 +1,8 @@
 """A small drawn cohort, for trying the whole workflow with no data.
 
 A tumour slide holds one patch of large, pale, misshapen nuclei. All slides vary in size, stain and
-crowding, so that only the look of that patch tells the classes apart.
+crowding, so that only the look of that patch tells the classes apart. Survival is made up too:
+the larger the patch, the shorter it is.
 """
 
 import json
@@ -16,6 +17,16 @@ from hemil.store.ledger import entries
 
 TILES = {"size_px": 64, "mpp": 1.0}
 ENCODERS = [{"kind": "simsiam", "epochs": 1, "batch_size": 64, "pool_tiles": 1024}]
+TARGETS = [
+    {"name": "tumor", "column": "label"},
+    {
+        "name": "survival",
+        "kind": "survival",
+        "time": "os_months",
+        "event": "os_event",
+        "horizons": [12, 36],
+    },
+]
 HEIGHT, WIDTH = 704, 960
 N_TRAIN, N_TEST = 40, 20
 STAINS = np.array([[0.65, 0.70, 0.29], [0.07, 0.99, 0.11]])
@@ -27,7 +38,10 @@ def resolve(config: Config) -> tuple[Config, Results]:
         root = config.results / "demo"
         sheet = root / "cohort" / "samples.tsv"
         given = config.model_dump(exclude_unset=True)
-        demo = {"samples": [sheet], "label": "label", "tiles": TILES, "results": root}
+        demo = {"samples": [sheet], "label": None, "tiles": TILES, "results": root}
+        # A demo that was drawn with classes alone goes on as it was.
+        if not sheet.exists() or b"os_event" in sheet.read_bytes():
+            given["targets"] = given.get("targets") or TARGETS
         config = Config.model_validate({"encoders": ENCODERS, **given, **demo})
     return config, Results(config.results)
 
@@ -77,6 +91,13 @@ def draw_slide(rng: np.random.Generator, has_tumour: bool) -> tuple[np.ndarray, 
     return pixels, outline.tolist() if has_tumour else []
 
 
+def draw_follow_up(rng: np.random.Generator, outline: list[list[int]]) -> dict[str, float]:
+    """Return a time and an event. The hazard grows with the lesion's width."""
+    width_px = np.ptp(outline, axis=0).mean() if outline else 0
+    death, last_seen = 70 * np.exp(-width_px / 110) * rng.weibull(3), rng.uniform(30, 100)
+    return {"os_months": round(min(death, last_seen), 1), "os_event": int(death <= last_seen)}
+
+
 def write_slide(path: Path, pixels: np.ndarray, mpp: float = TILES["mpp"]) -> None:
     import tifffile
 
@@ -101,7 +122,7 @@ def write_cohort(folder: Path, n_train: int = N_TRAIN, n_test: int = N_TEST) -> 
     with atomic(folder) as partial:
         for number in range(n_train + n_test):
             name, has_tumour = f"demo-{number:02d}", number % 2 == 1
-            pixels, outline = draw_slide(np.random.default_rng(number), has_tumour)
+            pixels, outline = draw_slide(rng := np.random.default_rng(number), has_tumour)
             write_slide(partial / f"{name}.tiff", pixels)
             if outline:
                 shape = {"type": "Polygon", "coordinates": [[*outline, outline[0]]]}
@@ -113,6 +134,7 @@ def write_cohort(folder: Path, n_train: int = N_TRAIN, n_test: int = N_TEST) -> 
                     "path": f"{name}.tiff",
                     "patient_id": f"patient-{number:02d}",
                     "label": "tumor" if has_tumour else "normal",
+                    **draw_follow_up(rng, outline),
                     "split": "train" if number < n_train else "test",
                     "cohort": "demo",
                     "annotation": f"{name}.geojson" if outline else "",

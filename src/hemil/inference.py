@@ -8,35 +8,39 @@ from pathlib import Path
 import torch
 
 from hemil.api import check_colour_rule, scale_for, usable_threads
-from hemil.cohort import SlideRow, Study, read_sheets
+from hemil.cohort import SlideRow, Study
 from hemil.cohort.checks import missing_inputs
+from hemil.cohort.external import external_study
 from hemil.cohort.intake.slide_index import FEATURE_SUFFIXES, SlideIndex, find_files
-from hemil.cohort.sheets import group_rows
-from hemil.config import Config, EncoderSettings
+from hemil.config import Config, EncoderSettings, EvaluationSettings
 from hemil.config.slides import MAX_MPP, MIN_MPP
 from hemil.engine.fingerprints import fingerprint
 from hemil.engine.plan import new_run, product
 from hemil.engine.scheduling import Schedule
 from hemil.engine.stamps import Stamp
 from hemil.errors import HemilError, refuse
-from hemil.evaluate import write_predictions
+from hemil.evaluate import evaluate_study, load_clinical, write_predictions
 from hemil.mil import Model, load_model
 from hemil.progress import Progress
+from hemil.report import headline, write_report
 from hemil.screen.record import require_screen
 from hemil.slide.discovery import IMAGE_SUFFIXES, slide_files, without_previews
-from hemil.spelling import name_key
 from hemil.stages.common.earlier import keep_earlier_predictions
 from hemil.stages.common.ownership import adopt, open_ledger, protect_users_files, read_provenance
 from hemil.stages.common.plan import StudyPlan
+from hemil.stages.common.predicted import Predicted, save_predicted
+from hemil.stages.common.trained_on import without_training_patients
 from hemil.stages.for_model import stages_for_model
 from hemil.stages.planner import fingerprint_inputs
 from hemil.stages.start_run import lock_study
-from hemil.store import Results, read_table, remove
+from hemil.store import Results, read_json, read_table, remove
 from hemil.store.ledger import Ledger
+from hemil.store.results import METRIC_FILES, PREDICTION_FILES
 
 logger = logging.getLogger(__name__)
 SHEET_SUFFIXES = (".tsv", ".csv", ".txt", ".xlsx")
-TABLES = ["slides.tsv", "predictions.tsv"]
+TABLES = ["slides.tsv", *PREDICTION_FILES]
+VALIDATION = [*METRIC_FILES, "report.html"]
 RULES = (
     *("tile_slides", "embed_slides", "import_features", "list_slides"),
     *("predict_slides", "draw_heatmaps"),
@@ -57,12 +61,7 @@ class _BesideModel(Results):
 
 
 def _rows(source: Path, takes_features: bool) -> Iterator[SlideRow]:
-    """Yield the slides that a sheet, a folder or a file stands for."""
-    if not source.exists():
-        raise HemilError(f"There is no {source}. Name slides, folders of slides, or sheets.")
-    if source.suffix.lower() in SHEET_SUFFIXES:
-        yield from read_sheets([source]).rows
-        return
+    """Yield the slides that a folder or a file stands for."""
     source, suffixes = source.absolute(), FEATURE_SUFFIXES if takes_features else IMAGE_SUFFIXES
     is_folder = source.is_dir() and source.suffix.lower() != ".zarr"
     root = source if is_folder else source.parent
@@ -70,9 +69,9 @@ def _rows(source: Path, takes_features: bool) -> Iterator[SlideRow]:
     files = without_previews(root, files)
     if not files:
         raise HemilError(f"{source} holds no file that ends in {', '.join(suffixes)}.")
-    catalogue = SlideIndex(root, files, suffixes)
+    on_disk = SlideIndex(root, files, suffixes)
     for file in files:
-        slide_id = catalogue.slide_id(file)
+        slide_id = on_disk.slide_id(file)
         row = SlideRow(slide_id, slide_id, root.name, place=str(file))
         yield replace(row, features=file) if takes_features else replace(row, path=file)
 
@@ -80,20 +79,15 @@ def _rows(source: Path, takes_features: bool) -> Iterator[SlideRow]:
 def _study(model: Model, sources: list[Path], mpp: float | None) -> Study:
     if mpp is not None and not MIN_MPP <= mpp <= MAX_MPP:
         raise HemilError(f"--mpp is {mpp}; it must lie between {MIN_MPP} and {MAX_MPP}.")
-    rows = [
-        replace(row, split="unlabelled", fold=None, mpp=row.mpp or scale_for(row.path, mpp))
-        for source in sources
-        for row in _rows(source, takes_features=model.encoder_folder is None)
-    ]
-    repeats = [
-        f"{' and '.join(row.place for row in group)} have the same id, '{group[0].slide_id}'. "
-        "Name each once, or list them in a sheet with a `slide_id` column."
-        for group in group_rows(rows, lambda row: name_key(row.slide_id)).values()
-        if len(group) > 1
-    ]
-    refuse(repeats, "the slides")
-    rows.sort(key=lambda row: row.slide_id)
-    return Study(rows, model.task, len(model.folds))
+    for source in sources:
+        if not source.exists():
+            raise HemilError(f"There is no {source}. Name slides, folders of slides, or sheets.")
+    sheets = [source for source in sources if source.suffix.lower() in SHEET_SUFFIXES]
+    takes_features = model.encoder_folder is None
+    files = [row for s in sources if s not in sheets for row in _rows(s, takes_features)]
+    clinical = load_clinical(model.folder)
+    study = external_study(model.task, clinical.columns if clinical else [], sheets, files)
+    return replace(study, slides=[s.but(mpp=s.mpp or scale_for(s.path, mpp)) for s in study.slides])
 
 
 def _plan(model: Model, folder: Path, study: Study, out: Path, screen: bool) -> StudyPlan:
@@ -105,6 +99,9 @@ def _plan(model: Model, folder: Path, study: Study, out: Path, screen: bool) -> 
         mask=model.mask,
         encoders=[encoder],
         aggregators=[model.settings],
+        evaluation=EvaluationSettings(
+            coverage=read_json(folder / "model.json").get("coverage", 0.9)
+        ),
         slides_per_job=len(study.slides),
         results=out,
     )
@@ -135,7 +132,10 @@ def predict_to_folder(
     threads: int | None,
     screen: bool = False,
 ) -> int:
-    """Write predictions and heatmaps under `out`, going on from what is there; count them."""
+    """Write predictions and heatmaps under `out`, going on from what is there; count them.
+
+    Slides whose outcome a sheet gives also get metrics and a report.
+    """
     results = Results(out)
     if results.plan.exists() or read_provenance(out):
         raise HemilError(f"{out} holds a study's results, which would be lost. Give another --out.")
@@ -153,16 +153,28 @@ def predict_to_folder(
         plan = _plan(model, folder, study, out, screen)
         table, key = out / "predictions.tsv", plan.keys[product("model", *plan.models[0])]
         keep_earlier_predictions(plan, is_same_model=bool(plan.stamps.find("predictions", key)))
-        remove(table)
+        study = without_training_patients(plan, folder)
+        for warning in study.warnings:
+            logger.warning(warning.text)
+        if any(slide.split == "test" for slide in study.slides):
+            Ledger(out).protect(out / name for name in VALIDATION)
+        for name in (*PREDICTION_FILES, *VALIDATION, "figures"):
+            remove(out / name)
         plan.stamps.record("predictions", key, plan.run, [])
         for job in plan.jobs.values():
             stage = stages_for_model(screen)[job.rule]
             progress = Progress(job.rule, len(job.products), stage.unit)
             stage(plan, threads, progress.advance).run(job.products)
         write_predictions(study, plan.config, plan.results, {plan.models[0][1:]: {}})
-    rows = read_table(table)
-    n_flagged = sum(bool(row["flags"]) for row in rows)
-    logger.info(
-        f"Predicted {len(rows)} of {len(study.slides)} slides, {n_flagged} flagged: {table}"
-    )
+        save_predicted(results, Predicted(study, plan.fingerprints))
+        rows = [row for row in read_table(table) if row["aggregator"] == model.settings.name]
+        n_flagged = sum(bool(row["flags"]) for row in rows)
+        logger.info(
+            f"Predicted {len(rows)} of {len(study.slides)} slides, {n_flagged} flagged: {table}"
+        )
+        if any(row["split"] == "test" for row in rows):
+            evaluate_study(study, plan.config, plan.results)
+            write_report(study, plan.config, plan.results)
+            figure = headline(study, plan.config, plan.results)
+            logger.info("\n".join(filter(None, [figure, f"The report is {out / 'report.html'}"])))
     return len(rows)

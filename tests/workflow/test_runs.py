@@ -39,8 +39,10 @@ def test_the_shipped_config_runs_the_demo_and_learns_it(tmp_path):
     assert "runs the demo" in printed
     assert printed.count("No GPU") == (0 if torch.cuda.is_available() else 1)
     assert str(root / "report.html") in printed
-    assert metric(root, split="test", level="slide", metric="auc") >= 0.9
-    assert metric(root, split="test", level="tile", metric="auc_within") >= 0.85
+    tumor, survival = root / "targets/tumor", root / "targets/survival"
+    assert metric(tumor, split="test", level="slide", metric="auc") >= 0.9
+    assert metric(tumor, split="test", level="tile", metric="auc_within") >= 0.85
+    assert metric(survival, split="test", level="slide", metric="c_index") >= 0.65
 
 
 def test_a_small_mosaic_cohort_runs_end_to_end(shared, tmp_path):

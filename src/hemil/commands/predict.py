@@ -1,4 +1,4 @@
-"""`hemil predict`: classify new slides from a model folder alone."""
+"""Apply a saved model to new slides, and validate it where a sheet has outcomes."""
 
 import argparse
 from pathlib import Path

@@ -47,8 +47,13 @@ def read_study() -> "Source":
     from hemil.demo import resolve
     from hemil.report.viewer import Source
     from hemil.stages.common.ownership import read_provenance
+    from hemil.stages.common.predicted import read_predicted
     from hemil.stages.inspection.study import open_study
+    from hemil.store import Results
 
+    if predicted := read_predicted(results := Results(Path())):
+        replaced = _replaced(predicted.study, results, predicted.fingerprints)
+        return Source({"": predicted.study}, results, replaced=replaced)
     config, results = resolve(given := load_config(CONFIG_PATH))
     if not given.samples and not config.samples[0].exists():
         raise HemilError(
@@ -68,11 +73,13 @@ def read_study() -> "Source":
 def run(args: argparse.Namespace) -> int:
     from hemil.config import CONFIG_PATH
     from hemil.report.viewer import serve
+    from hemil.stages.common.predicted import read_predicted
+    from hemil.store import Results
 
     folder = args.folder
     if not folder.is_dir():
         raise HemilError(f"There is no folder {folder}. Name the folder of a study.")
-    if not (folder / CONFIG_PATH).exists():
+    if not (folder / CONFIG_PATH).exists() and not read_predicted(Results(folder)):
         above = [each for each in folder.absolute().parents if (each / CONFIG_PATH).exists()]
         raise HemilError(
             f"{folder} is neither a study, which has {CONFIG_PATH}, nor the --out of `hemil "

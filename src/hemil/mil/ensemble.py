@@ -95,6 +95,7 @@ def save_model(
         "novelty_limit": novelty_limit(distances),
         "settings": settings.model_dump(mode="json"),
         "encoder_name": encoder_name,
+        "coverage": evaluation.coverage,
         "feature_source": feature_source,
         "tile_um": tile_um,
         "has_encoder": encoder is not None,

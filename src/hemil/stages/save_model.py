@@ -8,9 +8,10 @@ from hemil.engine.plan import Machine
 from hemil.engine.scheduling import Schedule
 from hemil.engine.stage import Cost, Product, spread
 from hemil.stages.check_bags import CheckBags
-from hemil.stages.common.folds import REFIT, fold_folders, fold_names
+from hemil.stages.common.folds import REFIT, fold_folders, fold_names, fold_slides
 from hemil.stages.common.mixtures import feature_source, tile_side
 from hemil.stages.common.plan import Model, StudyStage
+from hemil.stages.common.trained_on import note_training
 from hemil.stages.train_fold import TrainFold
 from hemil.store import Results
 
@@ -35,7 +36,7 @@ class SaveModel(StudyStage):
         asked = config.evaluation.model_dump(
             include={"coverage", "sensitivity"}, exclude_defaults=True
         )
-        if target:
+        if target or study.task.name != "label":
             asked["task"] = study.task.model_dump(mode="json")
         for column in config.covariates:
             asked[f"covariate {column}"] = [
@@ -71,6 +72,9 @@ class SaveModel(StudyStage):
             tile_um=tile_side(plan, encoder, training),
             refit=plan.workspace(TrainFold.name(*model, REFIT)) if plan.config.refit else None,
         )
+        note_training(plan, [slide for slide in study.slides if slide.is_training], folder)
+        if plan.config.refit:
+            note_training(plan, fold_slides(study, REFIT)[0], folder / "refit")
         if not plan.config.covariates:
             return
         from hemil import evaluate

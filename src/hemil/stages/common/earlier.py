@@ -151,5 +151,6 @@ def keep_earlier_predictions(plan: StudyPlan, is_same_model: bool) -> None:
         return
     if not (is_same_model and all(row["slide_id"] in plan.slides for row in read_table(table))):
         kept = root / "earlier" / f"before-{plan.run}"
-        _copy([table, *ledger.own_files(root / "slides.tsv")], root, kept)
+        names = ("slides.tsv", *SUMMARIES)
+        _copy([file for name in names for file in ledger.own_files(root / name)], root, kept)
         logger.warning(f"The earlier predictions are kept in {kept}.")

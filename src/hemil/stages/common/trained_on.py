@@ -1,0 +1,79 @@
+"""Which slides a model learnt from, so that `hemil predict` does not validate it on them.
+
+A model is passed around, so it holds hashes, and neither ids nor outcomes.
+"""
+
+from dataclasses import replace
+from pathlib import Path
+
+from hemil.cohort import SlideRow, Study
+from hemil.cohort.rows import TCGA_PATIENT
+from hemil.engine.fingerprints import digest
+from hemil.spelling import value_key
+from hemil.stages.common.plan import StudyPlan
+from hemil.store import read_json, write_json
+from hemil.warning import StudyWarning
+from hemil.wording import counted, quoted
+
+TRAINED_ON = "trained_on.json"
+
+
+def _files(plan: StudyPlan, slide: SlideRow) -> set[str]:
+    prints = plan.fingerprints[slide.slide_id]
+    return {prints[column] for column in ("path", "features") if column in prints}
+
+
+def _patient(slide: SlideRow) -> str:
+    return digest(value_key(slide.patient_id))
+
+
+def note_training(plan: StudyPlan, slides: list[SlideRow], folder: Path) -> None:
+    record = {
+        "files": sorted(set().union(*(_files(plan, slide) for slide in slides))),
+        "patients": sorted({_patient(slide) for slide in slides if slide.patient_is_known}),
+    }
+    write_json(folder / TRAINED_ON, record)
+
+
+def without_training_patients(plan: StudyPlan, folder: Path) -> Study:
+    """Return the study with no outcome for the patients whom the model has surely seen.
+
+    An id alone is no proof, unless it is a TCGA barcode: two hospitals may each have a patient 1.
+    """
+    study = plan.study
+    labelled = [slide for slide in study.slides if slide.outcome is not None]
+    if not labelled:
+        return study
+    if not (folder / TRAINED_ON).exists():
+        text = (
+            "This model does not record its training slides, so make sure that none of these "
+            "patients was among them. Running its study again adds the record."
+        )
+        unknown = StudyWarning("The training patients are unknown", text)
+        return replace(study, warnings=[unknown, *study.warnings])
+    record = {key: set(hashes) for key, hashes in read_json(folder / TRAINED_ON).items()}
+    named = {s.patient_id for s in labelled if _patient(s) in record["patients"]}
+    seen = {s.patient_id for s in study.slides if _files(plan, s) & record["files"]}
+    seen |= set(filter(TCGA_PATIENT.fullmatch, named))
+    warnings = []
+    if left_out := [slide for slide in labelled if slide.patient_id in seen]:
+        patients = sorted({slide.patient_id for slide in left_out})
+        text = (
+            f"The model was trained on {counted(len(patients), 'patient')} of this sheet "
+            f"({quoted(patients)}). Their slides ({len(left_out):,}) are predicted, but count as "
+            "unlabelled and are in no metric."
+        )
+        reasons = {slide.slide_id: "the model was trained on this patient" for slide in left_out}
+        warnings.append(StudyWarning("Training patients are left out", text, slides=reasons))
+    if doubtful := sorted(named - seen):
+        text = (
+            f"The model's training patients include {counted(len(doubtful), 'id')} of this sheet "
+            f"({quoted(doubtful)}), with other files. If they are the same people, the metrics "
+            "are too high: empty their outcomes. If not, give them other ids."
+        )
+        warnings.append(StudyWarning("Some may be training patients", text, serious=True))
+    slides = [
+        slide.but(outcome=None, split="unlabelled") if slide.patient_id in seen else slide
+        for slide in study.slides
+    ]
+    return replace(study, slides=slides, warnings=[*warnings, *study.warnings])
