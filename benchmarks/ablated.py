@@ -2,15 +2,15 @@
 
 import torch
 
-from hemil.mil import Aggregator, Scores
+from hemil.mil import Aggregator, Scores, Tiles
 from hemil.mil.kinds import gat
 
 
 class Ungated(gat.network()):
     """Every tile gets the same weight."""
 
-    def pool(self, e: torch.Tensor, *rest) -> Scores:
-        votes = super().pool(e, *rest).tile_logits
+    def pool(self, e: torch.Tensor, tiles: Tiles) -> Scores:
+        votes = super().pool(e, tiles).tile_logits
         return Scores(votes.mean(0), torch.full_like(votes[:, 0], 1 / len(votes)), votes)
 
 

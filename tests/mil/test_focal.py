@@ -178,7 +178,7 @@ def test_a_sample_keeps_exactly_the_links_between_its_tiles():
 
 
 def test_the_papers_sum_learns_from_thousands_of_raw_tiles(tmp_path):
-    rng, labels = np.random.default_rng(9), np.arange(24) % 2
+    rng, labels = np.random.default_rng(9), np.arange(12) % 2
     bags = [node(rng, label, 60 * SIDE, 40)[0] for label in labels]
     slides = stored(tmp_path, [replace(bag, features=5 * bag.features) for bag in bags], labels)
     entry = {"kind": "gat", "recipe": "paper", "epochs": 8, "options": {"width": 64}}

@@ -13,6 +13,9 @@ TWO, THREE = ["normal", "metastasis"], ["none", "b", "c"]
 RATES = {"mean": 0.1, "max": 0.1, "mil-rnn": 0.005, "transmil": 0.005}
 
 
+CACHE = mil.BagCache()
+
+
 @pytest.fixture(scope="module", params=[TWO, THREE], ids=["two", "three"])
 def cohort(request, tmp_path_factory):
     return request.param, planted_slides(tmp_path_factory.mktemp("bags"), request.param, 36)
@@ -25,7 +28,7 @@ def test_each_aggregator_learns_a_planted_signal_and_finds_its_tiles(kind, cohor
     entry = {"kind": kind, "epochs": 2, "min_draws": 96, "bags_per_step": 2}
     entry["learning_rate"] = RATES.get(kind, 0.03)
     entry["options"] = {} if kind in ("linear", "mean", "max") else {"width": 32}
-    fold = train(tmp_path, entry, slides, classes, n_folds=3)
+    fold = train(tmp_path, entry, slides, classes, n_folds=3, bags=CACHE)
     model = mil.load_model(save(tmp_path / "model", entry, [fold], classes))
 
     rng, labels = np.random.default_rng(1), np.arange(30) % len(names)

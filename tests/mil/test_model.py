@@ -20,7 +20,10 @@ from hemil.store import Bag, read_bag, read_json, read_table, write_bag, write_j
 # The positive class stands first, where the networks have it last.
 CLASSES, POSITIVE = ["metastasis", "normal"], "metastasis"
 ENTRY = {"kind": "gat", "epochs": 1, "min_draws": 200, "bags_per_step": 2}
-ENTRY["options"] = {"focal": False}  # Its share would differ between a fold's halves.
+ENTRY |= {
+    "options": {"focal": False},
+    "ridge": False,
+}  # A share would differ between a fold's halves.
 
 
 @pytest.fixture(scope="module")

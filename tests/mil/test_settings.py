@@ -11,6 +11,7 @@ from hemil import mil
 from hemil.config import AggregatorSettings, parse_config
 from hemil.config.aggregators import KINDS
 from hemil.errors import HemilError
+from hemil.store import read_json
 
 MANUAL = Path(__file__).parents[2] / "docs" / "aggregators.md"
 
@@ -27,6 +28,13 @@ def test_dumped_settings_load_unchanged(kind, recipe):
     assert AggregatorSettings.model_validate(settings.model_dump(mode="json")) == settings
 
 
+def test_a_finished_study_is_trained_again_only_for_keys_that_were_changed():
+    stored = read_json(Path(__file__).parent / "released" / "format-3" / "model.json")["settings"]
+    entry = {"kind": "gat", "epochs": 2, "options": {"width": 8}}
+
+    assert parse(entry).identity() == stored != parse(entry | {"ridge": False}).identity()
+
+
 def test_a_recipe_fills_only_the_keys_left_out():
     settings = parse({"name": "gat", "recipe": "paper", "reduction": "max"})
 
@@ -41,6 +49,8 @@ def test_a_recipe_fills_only_the_keys_left_out():
         "weight_decay": 1e-5,
         "betas": (0.9, 0.999),
         "bags_per_step": 1,
+        "max_steps": None,
+        "ridge": False,
         "epochs": 50,
         "patience": None,
         "min_epochs": 0,

@@ -139,21 +139,22 @@ def test_survival_labels_and_ranking_equal_lifelines_and_count_a_patient_once():
     expected = concordance_index(y[:, 0], -risk, y[:, 1])
     assert loss.ranking(as_logits(risk), labels[np.arange(60)]) == pytest.approx(expected)
     level = torch.zeros(2, requires_grad=True)
-    loss.criterion(level, torch.tensor(labels.values[:60])).backward()
+    loss.losses(level, torch.tensor(labels.values[:60])).mean().backward()
     assert level.grad.abs().max() < 1e-6  # The average patient's score is 0.
-    assert loss.criterion(torch.tensor([0.0, 500]), torch.tensor(labels.values)).isfinite()
+    assert loss.losses(torch.tensor([0.0, 500]), torch.tensor(labels.values)).isfinite().all()
 
 
 @pytest.mark.parametrize("n_features", [5, 80])
 def test_the_ridge_equals_scikit_learns_and_counts_a_patient_once(n_features, monkeypatch):
     monkeypatch.setattr(ridge, "PENALTIES", np.array([2.0]))
+    monkeypatch.setattr(ridge, "LOG_PRIOR", 0)
     monkeypatch.setattr(ridge, "LOG_SLOPES", np.zeros(1))
     x, rows = np.random.default_rng(0).normal(3, 1, (40, n_features)), np.r_[:40, [7] * 20]
     labels, loss = labels_of(x[rows, :3].sum(1), rows, VALUE)
 
     weights, bias = ridge.fit_ridge(x[rows], labels, loss)
 
-    oracle = Ridge(alpha=2 * x.var(0).sum()).fit(x, labels.values[:40])
+    oracle = Ridge(alpha=2 * x.var(0).sum()).fit(x, labels.values[:40] - labels.values[:40].mean())
     np.testing.assert_allclose((x @ weights + bias) @ [-1, 1], oracle.predict(x), atol=1e-5)
 
 

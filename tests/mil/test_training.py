@@ -137,7 +137,7 @@ def test_early_stopping_keeps_the_epoch_of_least_validation_loss(slides, tmp_pat
 def test_a_bag_too_large_for_the_gpu_is_learnt_in_part_and_scored_whole(tmp_path, caplog):
     caplog.set_level("INFO", "hemil")
     slides = planted_slides(tmp_path, CLASSES, 8, n_tiles=200)
-    entry = GAT | {"epochs": 1, "min_draws": 0, "options": {"width": 32, "focal": False}}
+    entry = GAT | {"epochs": 1, "ridge": False, "options": {"width": 32, "focal": False}}
 
     with fake_cuda() as gpu:
         gpu.room = 20_000  # A whole bag's hidden layer takes 25,600 bytes.

@@ -41,6 +41,8 @@ PAPER: dict[str, Any] = {
 PAPER_RADAM = {"optimizer": "lookahead", "learning_rate": 2e-4, "weight_decay": 1e-5}
 # Models of formats 1 to 3 store these for every kind.
 _ONCE_SHARED = {"graph": "grid", "reduction": "mean", "pooling": "normalised", "conv": "SAGEConv"}
+# Keys that came with format 4. Left as they are, they make no finished study train again.
+_ADDED = ("ridge", "max_steps")
 _OWN_CLASS = re.compile(r"\w+(\.\w+)*:\w+")
 _Decay = Annotated[float, Field(ge=0, lt=1)]
 Graph = Literal["grid", "self", "shuffled"]
@@ -59,6 +61,8 @@ class AggregatorSettings(Entry):
     """Arguments of the network, such as `width`."""
     features: Literal["raw", "standardised", "filtered"] = "standardised"
     """How features are scaled. `filtered` damps stain and scanner."""
+    ridge: bool = False
+    """Mix in a ridge regression on each bag's mean and covariance."""
     optimizer: Literal["lookahead", "adam", "sgd"] = "lookahead"
     """Lookahead on RAdam, Adam, or Nesterov SGD."""
     learning_rate: float = Field(2e-3, gt=0)
@@ -71,6 +75,8 @@ class AggregatorSettings(Entry):
     """Adam's decay rates. The first is SGD's momentum."""
     bags_per_step: int = Field(4, ge=1)
     """The batch size."""
+    max_steps: int | None = Field(None, ge=1)
+    """The most steps an epoch on small bags. Batches grow with the cohort."""
     epochs: int = Field(30, ge=1)
     """The most epochs."""
     patience: int | None = Field(3, ge=1)
@@ -124,7 +130,9 @@ class AggregatorSettings(Entry):
 
     def identity(self) -> dict[str, Any]:
         """Return what a study compares, to tell whether a model must be trained again."""
-        return _ONCE_SHARED | self.model_dump(mode="json")
+        usual = AggregatorSettings.model_validate(self.model_dump(include={"kind", "recipe"}))
+        unchanged = {key for key in _ADDED if getattr(self, key) == getattr(usual, key)}
+        return _ONCE_SHARED | self.model_dump(mode="json", exclude=unchanged)
 
     def network(self) -> Any:
         """Return the kind's subclass of `hemil.mil.Aggregator`, from the file's `network()`."""

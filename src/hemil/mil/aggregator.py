@@ -4,11 +4,20 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from typing import ClassVar, NamedTuple
 
+import torch
 from jaxtyping import Float, Int64
 from torch import Tensor, nn
 
 from hemil.outcomes.classes.loss import TaskLoss as CrossEntropy
 from hemil.outcomes.loss import Labels, Loss
+
+
+class Batch(NamedTuple):
+    """Whose tiles are whose, where small bags are joined to share one pass."""
+
+    owners: Int64[Tensor, " tile"]
+    mask: Float[Tensor, "bag tile"]
+    """0 for a bag's own tiles, and minus infinity for the others."""
 
 
 class Tiles(NamedTuple):
@@ -21,6 +30,19 @@ class Tiles(NamedTuple):
     not set `uses_graph`, or each tile is linked to itself alone."""
     stands_for: float = 1.0
     """How many of the bag's tiles each one stands for, where training sees a sample."""
+    batch: Batch | None = None
+    """Set only for an aggregator that `takes_batches`."""
+
+    def softmax(self, scores: Float[Tensor, " tile"]) -> Float[Tensor, "*bag tile"]:
+        """Return weights that sum to 1 over each bag's tiles."""
+        return (scores if self.batch is None else scores + self.batch.mask).softmax(-1)
+
+    def even(self) -> Float[Tensor, "*bag tile"]:
+        return self.softmax(torch.zeros(len(self.features), device=self.features.device))
+
+    def to_tiles(self, rows: Tensor) -> Tensor:
+        """Give each tile its bag's row. A lone bag's is left to broadcast."""
+        return rows if self.batch is None else rows[self.batch.owners]
 
 
 class Scores(NamedTuple):
@@ -59,10 +81,16 @@ class Aggregator(nn.Module):
     uses_graph: ClassVar[bool] = False
     first_stage: ClassVar[str | None] = None
     """A kind that is trained first and frozen in the submodule `stage`."""
+    takes_batches: bool = False
+    """Whether `logits` and `loss` take many bags at once: see `Tiles.batch`."""
     any_target: ClassVar[bool] = False
     """Set it where you override `loss`, if that needs no classes."""
-    criterion: Callable[[Tensor, Tensor], Tensor] = staticmethod(CrossEntropy.criterion)
-    """The target's own loss, of logits and a label. Training sets it."""
+    task_loss: type[Loss] = CrossEntropy
+    """Training sets it."""
+
+    def __init_subclass__(cls) -> None:
+        # What holds for a parent's code need not hold for a subclass's.
+        cls.takes_batches = cls.__dict__.get("takes_batches", False)
 
     def fit(self, examples: Examples, seed: int) -> None:
         """Set the weights that are not learnt by gradient steps. By default there are none."""
@@ -73,6 +101,10 @@ class Aggregator(nn.Module):
     def logits(self, tiles: Tiles) -> Float[Tensor, " class"]:
         """Return the bag's logits alone. Override it if the tile scores are costly."""
         return self(tiles).logits
+
+    def criterion(self, logits: Tensor, label: Tensor) -> Float[Tensor, ""]:
+        """Return the target's own loss."""
+        return self.task_loss.losses(logits, label).mean()
 
     def loss(self, tiles: Tiles, label: Tensor) -> Float[Tensor, ""]:
         """Return what training minimises for one bag."""

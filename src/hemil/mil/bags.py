@@ -6,11 +6,12 @@ from pathlib import Path
 import numpy as np
 import torch
 from safetensors.torch import load_file, save_file
+from torch.nn import functional as F
 
 from hemil.config import AggregatorSettings
 from hemil.device import fast_dtype
 from hemil.errors import HemilError
-from hemil.mil.aggregator import Tiles
+from hemil.mil.aggregator import Batch, Tiles
 from hemil.mil.folds import TrainingSlide
 from hemil.mil.graph import link_tiles
 from hemil.mil.scaling import Scaler, fit_scaler
@@ -22,6 +23,8 @@ SAMPLE_TILES = 32_768
 MIN_SAMPLE_TILES = 32
 # Below this, casting the weights costs more than bfloat16 saves.
 MIN_FAST_TILES = 256
+# Smaller bags are joined up to these bounds, since one alone costs mostly overhead.
+BATCH_TILES, BATCH_BAGS = 1024, 64
 
 
 def prepare(bag: Bag, scaler: Scaler, settings: AggregatorSettings) -> Tiles:
@@ -33,7 +36,20 @@ def prepare(bag: Bag, scaler: Scaler, settings: AggregatorSettings) -> Tiles:
 
 def move(tiles: Tiles, device: torch.device) -> Tiles:
     links = None if tiles.links is None else tiles.links.to(device)
-    return tiles._replace(features=tiles.features.to(device), links=links)
+    batch = tiles.batch and Batch(*(part.to(device) for part in tiles.batch))
+    return tiles._replace(features=tiles.features.to(device), links=links, batch=batch)
+
+
+def join(bags: list[Tiles]) -> Tiles:
+    """Return the bags as one batch, in which no tile is linked to another bag's."""
+    sizes = torch.tensor([tiles.features.shape[0] for tiles in bags])
+    owners, links = torch.repeat_interleave(sizes), None
+    if widths := [tiles.links.shape[1] for tiles in bags if tiles.links is not None]:
+        own = [torch.arange(len(x))[:, None] if near is None else near for x, near, *_ in bags]
+        links = torch.cat([F.pad(near, (0, max(widths) - near.shape[1]), value=-1) for near in own])
+        links += (links >= 0) * (sizes.cumsum(0) - sizes)[owners, None]
+    mask = torch.full((len(bags), len(owners)), -torch.inf).scatter_(0, owners[None], 0)
+    return Tiles(torch.cat([tiles.features for tiles in bags]), links, batch=Batch(owners, mask))
 
 
 class BagCache:
@@ -68,6 +84,7 @@ class FoldBags:
         memory_bytes: int = MEMORY_BYTES,
     ) -> None:
         self.device, n_train = device, len(strata)
+        self.sizes: list[int] = []
         self._room = memory_bytes
         progress = Progress("Reading bags", 2 * len(slides), "passes")
         held: dict[int, Bag] = {}
@@ -83,6 +100,7 @@ class FoldBags:
                     f"Slide '{slide.slide_id}' has {bag.features.shape[1]} features a tile, but "
                     f"'{slides[0].slide_id}' has {len(means[0])}. Use one encoder for all slides."
                 )
+            self.sizes.append(len(bag.features))
             means.append(bag.features.mean(0, dtype=np.float64))
             if row in sampled:
                 chosen = rng.permutation(len(bag.features))[:share]
@@ -118,12 +136,29 @@ class FoldBags:
         save_file({name: part.contiguous() for name, part in parts.items()}, path)
         return path
 
+    def batches(self, rows: Sequence[int], most_tiles: int) -> list[list[int]]:
+        """Group the rows in order. A bag of more than `most_tiles` stays alone."""
+        groups: list[list[int]] = []
+        room = 0
+        for row in rows:
+            is_small = self.sizes[row] <= min(most_tiles, MIN_FAST_TILES - 1)
+            if not is_small or self.sizes[row] > room or len(groups[-1]) == BATCH_BAGS:
+                groups.append([])
+                room = BATCH_TILES * is_small
+            groups[-1].append(row)
+            room -= self.sizes[row]
+        return groups
+
+    def joined(self, rows: list[int]) -> Tiles:
+        return join(list(map(self.on_cpu, rows))) if len(rows) > 1 else self.on_cpu(rows[0])
+
     def on_cpu(self, row: int) -> Tiles:
         kept = self._bags[row]
         if isinstance(kept, Tiles):
             return kept
         parts = load_file(kept)
-        return Tiles(parts["features"], parts.get("links"))
+        # A copy is aligned as a held bag is, so that products round alike.
+        return Tiles(parts["features"].clone(), parts.get("links"))
 
     def __getitem__(self, row: int) -> Tiles:
         return move(self.on_cpu(row), self.device)

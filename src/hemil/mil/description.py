@@ -30,6 +30,7 @@ REFIT = "This model was refitted on all labelled patients, so it has no test fig
 def describe_model(folder: Path) -> str:
     saved = read_json(folder / "model.json")
     settings = AggregatorSettings.model_validate(saved["settings"])
+    settings = settings.model_copy(update={"max_steps": saved["settings"].get("max_steps")})
     loss = loss_of(load_calibration(saved).task)
     sentences = [_network(settings, saved["linked"]), _training(settings, loss), *_branches(saved)]
     return " ".join([*sentences, REFIT] if saved.get("refit") else sentences)
@@ -54,6 +55,7 @@ def _training(settings: AggregatorSettings, loss: type[Loss]) -> str:
         rate += f" falling to {settings.final_learning_rate:g}"
     balance = ", drawing classes equally often" if settings.balance and loss.has_classes else ""
     sample = f", about {settings.max_tiles} tiles of each" if settings.max_tiles else ""
+    sample += "; more in a large cohort of small bags" * bool(settings.max_steps)
     least = f"at least {settings.min_epochs}; " if settings.min_epochs else ""
     stop = "" if settings.patience is None else f" ({least}patience {settings.patience})"
     warmup = f", after the first {settings.warmup_epochs}," if settings.warmup_epochs else ""

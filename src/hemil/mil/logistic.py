@@ -11,6 +11,7 @@ def fit_logistic(
     labels: Int64[np.ndarray, " row"],
     n_classes: int,
     penalty: float,
+    row_weights: Float[np.ndarray, " row"] | None = None,
 ) -> tuple[Float32[np.ndarray, "class feature"], Float32[np.ndarray, " class"]]:
     """Return weights and biases. Classes count equally, and an absent one gets zeros."""
     # Slow to import, and prediction does not need it.
@@ -21,7 +22,8 @@ def fit_logistic(
     present = np.unique(labels)
     if len(present) > 1:
         with warnings.catch_warnings(action="ignore", category=ConvergenceWarning):
-            fitted = LogisticRegression(C=1 / penalty, class_weight="balanced").fit(x, labels)
+            fitted = LogisticRegression(C=1 / penalty, class_weight="balanced")
+            fitted.fit(x, labels, row_weights)
         # Of two classes, scikit-learn gives the second alone a row.
         rows = present[-len(fitted.coef_) :]
         weights[rows], bias[rows] = fitted.coef_, fitted.intercept_

@@ -9,9 +9,11 @@ import numpy as np
 from hemil.config import AggregatorSettings, MaskSettings, TileSettings
 from hemil.device import pick_device
 from hemil.errors import HemilError, UnusableSlide
-from hemil.mil.bags import move, prepare
+from hemil.mil.aggregator import Scores
+from hemil.mil.bags import prepare
 from hemil.mil.ensemble import FORMAT_VERSION, fold_file
 from hemil.mil.evidence import support
+from hemil.mil.moments import Moments
 from hemil.mil.novelty import Novelty
 from hemil.mil.scaling import Scaler
 from hemil.mil.scoring import score
@@ -35,6 +37,7 @@ class Fold:
         try:
             self.scaler = Scaler(**saved["scaler"])
             self.novelty = Novelty(**{key: part.numpy() for key, part in saved["novelty"].items()})
+            self.moments = Moments(**saved["moments"]) if "moments" in saved else None
             self.anchors = saved["evidence"]["anchors"].numpy()
             self.network = settings.build(self.scaler.n_outputs, self.anchors.shape[1])
             self.network.load_state_dict(saved["network"])
@@ -44,10 +47,16 @@ class Fold:
             ) from error
         self.network.to(self.device)
 
+    def _score(self, bag: Bag) -> Scores:
+        tiles, moments = prepare(bag, self.scaler, self.settings), self.moments
+        if moments and moments.share == 1:
+            return moments(bag.features, tiles.features)
+        own = score(self.network, tiles, self.device)
+        return own.mixed(moments(bag.features, tiles.features), moments.share) if moments else own
+
     def read(self, bag: Bag) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         """Return the bag's outputs, and its tiles' attention and support."""
-        tiles = move(prepare(bag, self.scaler, self.settings), self.device)
-        logits, attention, tile_logits = (x.double().numpy() for x in score(self.network, tiles))
+        logits, attention, tile_logits = (x.double().numpy() for x in self._score(bag))
         if not (np.isfinite(logits).all() and np.isfinite(tile_logits).all()):
             raise UnusableSlide("its features give no finite prediction")
         attention = attention.clip(np.finfo(np.float32).tiny)

@@ -10,6 +10,7 @@ from hemil.outcomes.patients import number_patients
 
 # In units of a row's mean squared length.
 PENALTIES = np.logspace(-1.5, 3, 19)
+LOG_PRIOR = -((np.log10(PENALTIES / 5) / 0.75) ** 2) / 2
 LOG_SLOPES = np.log(np.geomspace(0.5, 8, 17))
 Rows = Float[np.ndarray, "row feature"]
 
@@ -31,20 +32,26 @@ def fit_ridge(
     a, b = (x - centre) * roots.astype(x.dtype), (targets - bias) * roots
     variances, axes = _spectrum(a)
     if not (len(variances) and b.any()):
-        return np.zeros((x.shape[1], len(bias))), bias
+        return np.zeros((x.shape[1], len(bias))), 0 * bias
     along = axes.T @ b
     penalties = PENALTIES[:, None] * variances.sum() / len(x)
     misfit = np.square(b).sum() - variances / (variances + penalties) @ np.square(along).sum(1)
-    cost = (len(x) - 1) * np.log(misfit.clip(1e-12)) + np.log1p(variances / penalties).sum(1)
-    gains = np.exp(log_softmax(-cost * (len(bias) - 1) / 2)) @ (1 / (variances + penalties))
+    if loss.has_known_noise:  # A score is split between two logits, which halves its square.
+        cost = 2 * misfit * weights.mean()
+    else:
+        cost = (len(x) - 1) * np.log(misfit.clip(1e-12))
+    cost = (cost + np.log1p(variances / penalties).sum(1)) * (len(bias) - 1) / 2
+    gains = np.exp(log_softmax(LOG_PRIOR - cost)) @ (1 / (variances + penalties))
 
     fitted = axes @ ((variances * gains)[:, None] * along)
     leverage = np.square(axes) @ (variances * gains) + shares
     left_out = (b - (b - fitted) / (1 - leverage[:, None]).clip(1e-6)) / roots
-    choices = bias + np.exp(LOG_SLOPES)[:, None, None] * left_out
+    # The average patient gets logits of 0, as in the networks.
+    average = loss.shares(labels)
+    choices = np.exp(LOG_SLOPES)[:, None, None] * (left_out - average @ left_out)
     slope = np.exp(credible_mean(LOG_SLOPES, choices, labels, loss))
     solution = slope * (a.T @ (axes @ (gains[:, None] * along)).astype(x.dtype))
-    return solution, bias - centre @ solution
+    return solution, -average.astype(x.dtype) @ x @ solution
 
 
 def _by_patient(x: Rows, labels: Labels) -> tuple[Rows, Labels]:

@@ -28,7 +28,7 @@ def _for_cpu(tiles: Tiles) -> Tiles:
     return tiles._replace(features=tiles.features.float())
 
 
-def _or_on_cpu(work: Callable[[], T], on_cpu: Callable[[], T], message: str) -> T:
+def unless_full(work: Callable[[], T], otherwise: Callable[[], T], message: str) -> T:
     try:
         return work()
     except RuntimeError as error:
@@ -36,16 +36,16 @@ def _or_on_cpu(work: Callable[[], T], on_cpu: Callable[[], T], message: str) -> 
             raise
     free_gpu_memory()
     logger.info(f"The GPU has no room {message}.")
-    return on_cpu()
+    return otherwise()
 
 
 @torch.no_grad()
-def read_whole(read: Callable[..., T], network: nn.Module, tiles: Tiles) -> T:
+def read_whole(read: Callable[..., T], network: nn.Module, tiles: Tiles, device: torch.device) -> T:
     def in_place() -> T:
-        with autocast(tiles):
-            return read(network, tiles)
+        with autocast(moved := move(tiles, device)):
+            return read(network, moved)
 
-    return _or_on_cpu(
+    return unless_full(
         in_place,
         lambda: read(copy.deepcopy(network).cpu(), _for_cpu(tiles)),
         f"for {len(tiles.features):,} tiles, so the CPU scores them",
@@ -54,7 +54,7 @@ def read_whole(read: Callable[..., T], network: nn.Module, tiles: Tiles) -> T:
 
 def fit_without_steps(network: Aggregator, examples: Examples, bags: FoldBags, seed: int) -> None:
     on_cpu = replace(examples, read=lambda row: _for_cpu(bags.on_cpu(row)))
-    _or_on_cpu(
+    unless_full(
         lambda: network.fit(examples, seed),
         lambda: network.cpu().fit(on_cpu, seed),
         "to fit on whole bags, so the CPU does",
@@ -62,11 +62,11 @@ def fit_without_steps(network: Aggregator, examples: Examples, bags: FoldBags, s
     network.to(bags.device)
 
 
-def score(network: nn.Module, tiles: Tiles) -> Scores:
+def score(network: nn.Module, tiles: Tiles, device: torch.device) -> Scores:
     """Return the scores of a bag, in float32 on the CPU."""
     if network.training:
         network.eval()
-    scores = read_whole(type(network).__call__, network, tiles)
+    scores = read_whole(type(network).__call__, network, tiles, device)
     n_tiles = len(tiles.features)
     if not isinstance(scores, Scores) or (
         scores.attention.shape != (n_tiles,)

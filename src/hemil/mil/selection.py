@@ -19,16 +19,37 @@ SHARES = np.linspace(0, 1, 11)
 # A network that ranks this far behind gets no share. Likelihood would give it one, merely to
 # soften the branch's logits.
 OUTCLASSED = 0.15
-# Training ends after this many epochs if the branch then still has this share.
-TRIAL_EPOCHS, DECIDING_SHARE = 4, 0.85
 ALL = 2
 
 
+class Mixing(NamedTuple):
+    """How a kind of branch is mixed with the network."""
+
+    log_prior: np.ndarray | float
+    """Of each of `SHARES`."""
+    trial_epochs: int
+    deciding_share: float
+    """Training ends after the trial if the branch then has this share."""
+
+
+MIXINGS = {
+    "focal": Mixing(0.0, 4, 0.85),
+    # This mix beats either part, and then more epochs change nothing. A few validation patients
+    # say little of the share.
+    "ridge": Mixing(-(((SHARES - 0.75) / 0.2) ** 2) / 2, 8, 1 / 3),
+}
+
+
 def credible_mean(
-    choices: Float[np.ndarray, "choice ..."], logits: Logits, labels: Labels, loss: Loss
+    choices: Float[np.ndarray, "choice ..."],
+    logits: Logits,
+    labels: Labels,
+    loss: Loss,
+    log_prior: np.ndarray | float = 0.0,
 ) -> Float[np.ndarray, "..."]:
     """Return the choices' mean, weighed by likelihood. Few slides leave it near the middle."""
-    return np.exp(log_softmax(-labels.weights.sum() * loss.validation(logits, labels))) @ choices
+    log_likelihood = -labels.weights.sum() * loss.validation(logits, labels)
+    return np.exp(log_softmax(log_likelihood + log_prior)) @ choices
 
 
 class Vote(NamedTuple):
@@ -53,6 +74,7 @@ class Selection:
     branch: Logits | None = None
     fixed: tuple[int, float] | None = None
     """The number of epochs and the share, where the slides are to have no say."""
+    mixing: Mixing = MIXINGS["focal"]
     logits: list[Logits] = field(default_factory=list)
     """The network's, for each epoch so far."""
     votes: list[list[Vote]] = field(default_factory=list)
@@ -79,15 +101,17 @@ class Selection:
         if own_rank < branch_rank - OUTCLASSED:
             return 1.0
         mixes = own + SHARES[:, None, None] * (branch - own)
-        return float(credible_mean(SHARES, mixes, labels, self.loss))
+        return float(credible_mean(SHARES, mixes, labels, self.loss, self.mixing.log_prior))
 
     def _choose(self, voters: int) -> tuple[int, bool]:
         """Return the best epoch, and whether these slides alone would have stopped training."""
         votes, first = [epoch[voters] for epoch in self.votes], self.settings.warmup_epochs
         if self.fixed:
             return len(votes) - 1, len(votes) >= self.fixed[0]
-        if len(votes) >= TRIAL_EPOCHS and votes[TRIAL_EPOCHS - 1].share >= DECIDING_SHARE:
-            return TRIAL_EPOCHS - 1, True
+        trial = max(self.mixing.trial_epochs, self.settings.min_epochs)
+        is_tried = self.settings.patience and len(votes) >= trial
+        if is_tried and votes[trial - 1].share >= self.mixing.deciding_share:
+            return trial - 1, True
         # Slides of one outcome would choose the epoch that is most biased towards it.
         if len(votes) <= first or votes[0].ranking is None:
             return len(votes) - 1, False

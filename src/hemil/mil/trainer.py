@@ -13,11 +13,11 @@ from torch import Tensor
 from hemil.config import AggregatorSettings
 from hemil.device import halving
 from hemil.errors import HemilError
-from hemil.mil.aggregator import Aggregator, Tiles
-from hemil.mil.bags import FoldBags, move
+from hemil.mil.aggregator import Aggregator
+from hemil.mil.bags import BATCH_TILES, MIN_FAST_TILES, FoldBags, move
 from hemil.mil.graph import sample_patches
 from hemil.mil.optimiser import Optimiser
-from hemil.mil.scoring import autocast, read_whole
+from hemil.mil.scoring import autocast, read_whole, unless_full
 from hemil.mil.selection import ALL, Selection
 from hemil.mil.weights import read_tensors, write_tensors
 from hemil.outcomes.loss import Labels, Loss
@@ -64,9 +64,17 @@ class Trainer:
     ) -> None:
         self.network, self.settings, self.bags = network.to(bags.device), settings, bags
         self.labels, self.train_rows, self.seed = labels, train_rows, seed
-        self.loss, network.criterion = loss, loss.criterion
+        self.loss, network.task_loss = loss, type(loss)
         self.n_draws = max(round(labels.weights[train_rows].sum()), settings.min_draws)
-        self.optimiser = Optimiser(network, settings, -(-self.n_draws // settings.bags_per_step))
+        self.bags_per_step = settings.bags_per_step
+        if settings.max_steps and np.median(bags.sizes[: len(train_rows)]) < MIN_FAST_TILES:
+            # The weights settle in a few hundred steps, however many slides there are.
+            n_steps = max(settings.max_steps, -(-settings.min_draws // self.bags_per_step))
+            growth = max(1, self.n_draws / n_steps / self.bags_per_step) ** 0.5
+            self.bags_per_step = round(growth * self.bags_per_step)
+            self.n_draws = min(self.n_draws, n_steps * self.bags_per_step)
+        self.optimiser = Optimiser(network, settings, -(-self.n_draws // self.bags_per_step))
+        self.most_joined = network.takes_batches * (settings.max_tiles or BATCH_TILES)
         self.losses: list[float] = []
         self._best: dict[str, Tensor] = {}
 
@@ -82,23 +90,35 @@ class Trainer:
         total = torch.zeros((), device=self.bags.device)
         progress = Progress(f"{self.settings.name}, epoch {epoch + 1}", len(rows), "bags")
         self.network.train()
-        for start in range(0, len(rows), self.settings.bags_per_step):
-            batch = rows[start : start + self.settings.bags_per_step]
-            for row in batch:
-                tiles = self.bags.on_cpu(row)
-                learn = partial(self._learn, tiles, targets[row], 1 / len(batch))
-                n_tiles = len(tiles.features)
-                total += halving(learn, min(n_tiles, self.settings.max_tiles or n_tiles))[0]
+        for start in range(0, len(rows), self.bags_per_step):
+            batch = rows[start : start + self.bags_per_step]
+            for group in self.bags.batches(batch, self.most_joined):
+                total += self._learn(group, targets, 1 / len(batch))
             self.optimiser.step()
             progress.advance(len(batch))
         return float(total) / len(rows)
 
-    def _learn(self, tiles: Tiles, target: Tensor, weight: float, n_tiles: int) -> Tensor:
-        tiles = move(sample_patches(tiles, n_tiles), self.bags.device)
-        with autocast(tiles):
-            loss = self.network.loss(tiles, target)
-        loss.backward(torch.full_like(loss, weight))
-        return loss.detach()
+    def _learn(self, rows: list[int], targets: Tensor, weight: float) -> Tensor:
+        """Return the sum of the bags' losses. A full GPU gets fewer at once, then fewer tiles."""
+
+        def learn(some: list[int], n_tiles: int | None) -> Tensor:
+            tiles = self.bags.joined(some)
+            tiles = move(sample_patches(tiles, n_tiles) if n_tiles else tiles, self.bags.device)
+            with autocast(tiles):
+                loss = len(some) * self.network.loss(
+                    tiles, targets[some if tiles.batch else some[0]]
+                )
+            loss.backward(torch.full_like(loss, weight))
+            return loss.detach()
+
+        if len(rows) > 1:
+            return unless_full(
+                lambda: learn(rows, None),
+                lambda: torch.stack([self._learn([row], targets, weight) for row in rows]).sum(),
+                f"for {len(rows)} bags at once, so it takes them in turn",
+            )
+        n_tiles = self.bags.sizes[rows[0]]
+        return halving(partial(learn, rows), min(n_tiles, self.settings.max_tiles or n_tiles))[0]
 
     def fit(
         self, val_rows: Int64[np.ndarray, " val"], selection: Selection, checkpoint: Path
@@ -141,7 +161,9 @@ class Trainer:
     def _validate(self, rows: Int64[np.ndarray, " val"]) -> np.ndarray:
         self.network.eval()
         read = partial(read_whole, type(self.network).logits, self.network)
-        return torch.stack([read(self.bags[row]).float().cpu() for row in rows]).numpy()
+        groups = self.bags.batches(rows.tolist(), self.most_joined)
+        logits = (read(self.bags.joined(group), self.bags.device) for group in groups)
+        return np.vstack([own.float().cpu().numpy() for own in logits])
 
     def _save(self, path: Path, selection: Selection) -> None:
         write_tensors(

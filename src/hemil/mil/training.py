@@ -16,13 +16,15 @@ from hemil.mil.bags import MEMORY_BYTES, BagCache, FoldBags
 from hemil.mil.evidence import fit_anchors
 from hemil.mil.focal.scorer import FocalScorer
 from hemil.mil.folds import RECORD_FILE, WEIGHTS_FILE, TrainingSlide, halve, partition
+from hemil.mil.moments import fit_moments
 from hemil.mil.novelty import fit_novelty
 from hemil.mil.scoring import fit_without_steps, score
-from hemil.mil.selection import ALL, Selection
+from hemil.mil.selection import ALL, MIXINGS, Selection
 from hemil.mil.trainer import Trainer
 from hemil.mil.weights import write_tensors
 from hemil.outcomes import Task
 from hemil.outcomes.loss import Labels, loss_of
+from hemil.outcomes.patients import patient_weights
 from hemil.store import atomic, read_json, remove, write_json
 
 logger = logging.getLogger(__name__)
@@ -56,27 +58,27 @@ def train_fold(
         val_rows = np.random.default_rng(seed).permutation(train_rows)[:REFIT_ANCHOR_SLIDES]
     y = task.encode([slide.outcome for slide in slides])
     patients = np.array([slide.patient_id for slide in slides])
-    weights = np.ones(len(patients))
+    weights = patient_weights(patients)
     loss = loss_of(task)(task, y[train_rows], weights[train_rows])
     labels = Labels(loss.label(y), patients, weights)
     if loss.has_classes:
         for absent in np.setdiff1d(labels.values, labels.values[train_rows]):
             logger.warning(f"This fold has no training slide of class '{loss.readout[absent]}'.")
-    strata = loss.strata(labels)
+    strata, cache, device = loss.strata(labels), bags or BagCache(0), pick_device()
     prepared = FoldBags(
         slides,
         strata[train_rows],
         settings,
-        cache=bags or BagCache(0),
-        device=pick_device(),
+        cache=cache,
+        device=device,
         scratch=checkpoint / "bags",
         memory_bytes=memory_bytes,
     )
     examples = Examples(prepared.__getitem__, labels[train_rows], loss)
 
     torch.manual_seed(seed)
-    network = settings.build(prepared.scaler.n_outputs, loss.n_logits).to(prepared.device)
-    score(network, prepared[0])  # A user's class shows its faults before training.
+    network = settings.build(prepared.scaler.n_outputs, loss.n_logits).to(device)
+    score(network, prepared.on_cpu(0), device)  # A user's class shows its faults before training.
     if not (loss.has_classes or network.any_target or type(network).loss is Aggregator.loss):
         raise HemilError(
             f"The aggregator '{settings.name}' has a `loss` of its own, which is for classes, and "
@@ -87,8 +89,13 @@ def train_fold(
     if network.first_stage:
         _train_first_stage(network, settings, prepared, examples, train, seed, checkpoint)
     focal = next((m for m in network.modules() if isinstance(m, FocalScorer) and m.slope), None)
-    name = "focal" if focal else None
-    branch = [score(focal, prepared[row]) for row in val_rows] if focal else []
+    name, branch, moments = None, [], None
+    if focal:
+        name, branch = "focal", [score(focal, prepared.on_cpu(row), device) for row in val_rows]
+    elif settings.ridge:
+        name, moments = "ridge", fit_moments(prepared, examples)
+        pairs = ((cache.read(slides[row].bag), prepared.on_cpu(row)) for row in val_rows)
+        branch = [moments(bag.features, tiles.features) for bag, tiles in pairs]
     selection = Selection(
         settings,
         loss,
@@ -96,6 +103,7 @@ def train_fold(
         halve([slides[row] for row in val_rows], strata[val_rows], train, seed),
         np.stack([scores.logits for scores in branch]) if branch else None,
         _as_the_folds_chose(like, name) if like else None,
+        MIXINGS[name or "focal"],
     )
     trainer = Trainer(network, settings, prepared, loss, labels, train_rows, seed)
     train_losses = trainer.fit(val_rows, selection, checkpoint / "state.safetensors")
@@ -107,7 +115,7 @@ def train_fold(
     def tile_logits(place: int) -> np.ndarray:
         if share == 1:
             return branch[place].tile_logits.numpy()
-        own = score(network, prepared[val_rows[place]])
+        own = score(network, prepared.on_cpu(val_rows[place]), device)
         return (own.mixed(branch[place], share) if share else own).tile_logits.numpy()
 
     classes = labels.values[val_rows] if loss.has_classes else None
@@ -120,6 +128,7 @@ def train_fold(
         "scaler": vars(prepared.scaler),
         "novelty": vars(novelty),
         "evidence": {"anchors": anchors},
+        "moments": vars(moments.with_share(share)) if moments else {},
     }
     record = {
         "outputs": loss.readout,

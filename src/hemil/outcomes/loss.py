@@ -38,6 +38,8 @@ class Loss(ABC):
     """The name of what `ranking` returns."""
     title: ClassVar[str]
     """What the methods paragraph calls the loss."""
+    has_known_noise: ClassVar[bool] = False
+    """Whether the weights of `quadratic` are the precisions of its scores."""
     n_logits: int
     readout: Any
     """What `outputs` needs to know of this fold, as JSON."""
@@ -56,8 +58,12 @@ class Loss(ABC):
 
     @staticmethod
     @abstractmethod
-    def criterion(logits: Any, label: Any) -> Any:
-        """Return what training minimises, for tensors. Many rows of logits may share a label."""
+    def losses(logits: Any, label: Any) -> Any:
+        """Return the loss of each row of a tensor of logits. The rows may share one label."""
+
+    def shares(self, labels: Labels) -> Float[np.ndarray, " slide"]:
+        """Return each slide's part in a mean over patients."""
+        return labels.weights / labels.weights.sum()
 
     @abstractmethod
     def validation(self, logits: Logits, labels: Labels) -> Float[np.ndarray, "*choice"]:
@@ -80,22 +86,14 @@ class ScoreLoss(Loss):
     """For a target with one score, which is the second of two logits less the first.
 
     So whatever tells two classes apart can learn it, and a tile's evidence is for `lowers` or
-    `raises`.
+    `raises`. Its `losses` take arrays too.
     """
 
     has_classes = False
     n_logits = 2
 
-    @staticmethod
-    @abstractmethod
-    def losses(logits: Any, label: Any) -> Any:
-        """Return each row's negative log-likelihood, for arrays and tensors alike."""
-
-    def criterion(self, logits: Any, label: Any) -> Any:  # type: ignore[override]
-        return self.losses(logits, label).mean()
-
     def validation(self, logits: Logits, labels: Labels) -> Float[np.ndarray, "*choice"]:
-        return self.losses(logits, labels.values) @ labels.weights / labels.weights.sum()
+        return self.losses(logits, labels.values) @ self.shares(labels)
 
 
 def score_of(logits: Any) -> Any:

@@ -23,9 +23,10 @@ from hemil.mil.logistic import fit_logistic
 from hemil.mil.scaling import MAX_DIRECTIONS
 from hemil.mil.selection import credible_mean
 from hemil.outcomes.classes.calibration import fit_calibration
-from hemil.outcomes.classes.loss import auc
+from hemil.outcomes.ranking import auc
 
 N_PARTS = 4
+MIN_LOOSE_TILES = 128
 MINING_RIDGE, KERNEL_RIDGE = 0.02, 0.1
 MEAN_PENALTY = 1000.0
 # The mining's own scorer is added to the kernel's log-odds, for lesions unlike all mined ones.
@@ -61,8 +62,9 @@ def fit_focal(scorer: FocalScorer, examples: Examples, seed: int) -> None:
         for label in np.unique(labels)
         if all(len(set(parts[side])) == N_PARTS for side in (labels == label, labels != label))
     ]
-    if not classes or np.median((survey := _survey(examples)).sizes) == 1:
+    if not classes or not _can_hide_a_spot(examples):
         return
+    survey = _survey(examples)
     whitening = survey.whitening(MINING_RIDGE)
     contrasts = _contrast_means(survey.means, whitening, labels, parts, classes)
     tile_sets = [
@@ -74,6 +76,12 @@ def fit_focal(scorer: FocalScorer, examples: Examples, seed: int) -> None:
     if tile_sets:
         scorer.whitening.copy_(survey.whitening(KERNEL_RIDGE))
         _fit_pooling(scorer, _fit_tiles(scorer, tile_sets, examples, parts, seed), examples)
+
+
+def _can_hide_a_spot(examples: Examples) -> bool:
+    """In a few dozen tiles with no neighbours, the gate finds a lesion by itself."""
+    large = [len(x) > (MIN_LOOSE_TILES if links is None else 1) for x, links, *_ in examples]
+    return 2 * sum(large) >= len(large)
 
 
 def _survey(examples: Examples) -> Survey:
@@ -101,7 +109,7 @@ def _contrast_means(
     weights -= weights.mean(1, keepdims=True)
     directions = F.normalize(torch.from_numpy(weights), dim=2) @ whitening.T
     return {
-        c: Contrast(directions[:, c], auc((white * weights[parts, c]).sum(1), labels == c))
+        c: Contrast(directions[:, c], auc(labels == c, (white * weights[parts, c]).sum(1)))
         for c in classes
     }
 
@@ -111,7 +119,7 @@ def _beats_chance(peaks: np.ndarray, is_own: Bool[np.ndarray, " slide"], sizes: 
     size = np.log(sizes) - np.log(sizes).mean()
     residuals = peaks - size * (size @ peaks) / max(size @ size, 1e-6)
     error = np.sqrt((len(size) + 1) / (12 * is_own.sum() * (~is_own).sum()))
-    return auc(residuals, is_own) > 0.5 + LEAST_Z * error
+    return auc(is_own, residuals) > 0.5 + LEAST_Z * error
 
 
 def _fit_tiles(

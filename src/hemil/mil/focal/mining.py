@@ -16,7 +16,7 @@ from torch import Tensor
 from torch.nn import functional as F
 
 from hemil.mil.aggregator import Examples, Tiles
-from hemil.outcomes.classes.loss import auc
+from hemil.outcomes.ranking import auc
 
 N_ROUNDS = 6
 # From half-time, a search ends if its AUC is this far behind that of the slides' means.
@@ -116,7 +116,7 @@ class Search:
         self.moments[self.parts[slide]].addmm_(extended.T, extended)
 
     def end_round(self) -> None:
-        reached = auc(self.peaks, self.is_own)
+        reached = auc(self.is_own, self.peaks)
         if not self.start.wary or reached >= self.tile_set.auc:
             self._take_spots()
             self.tile_set.peaks, self.tile_set.auc = self.peaks.copy(), reached

@@ -21,6 +21,7 @@ def network() -> type:
 
     from hemil.mil.aggregator import Aggregator, Examples, Scores, Tiles
     from hemil.mil.focal.scorer import FocalScorer
+    from hemil.mil.layers.common import pooled
     from hemil.mil.layers.graph import GlobalGate, PrintedLayers, ResidualLayers
 
     class GraphAggregator(Aggregator):
@@ -31,7 +32,7 @@ def network() -> type:
         size of its slide, a focal branch stands beside it.
         """
 
-        uses_graph = any_target = True
+        uses_graph = any_target = takes_batches = True
         unit: Float[Tensor, ""]
         """What a sum of tiles is divided by. It is the same for all slides, so it only rescales the
         head. Without it, thousands of tiles give first steps that shut every gate or overflow."""
@@ -55,6 +56,7 @@ def network() -> type:
             self.head = nn.Linear(width, n_classes)
             self.tile_head = None if printed else nn.Linear(width, n_classes)
             self.pooling = pooling
+            self.takes_batches &= (reduction, pooling) == ("mean", "normalised")
             self.focal = FocalScorer(n_features, n_classes) if focal and not printed else None
             self.register_buffer("unit", torch.ones(()))
             self.register_load_state_dict_pre_hook(GraphAggregator._allow_earlier_formats)
@@ -69,22 +71,24 @@ def network() -> type:
 
         def forward(self, tiles: Tiles) -> Scores:
             if self.focal is None or not self.focal.share:
-                return self.pool(self.layers(tiles))
+                return self.pool(self.layers(tiles), tiles)
             if self.focal.share == 1:
                 return self.focal(tiles)
-            return self.pool(self.layers(tiles)).mixed(self.focal(tiles), self.focal.share)
+            return self.pool(self.layers(tiles), tiles).mixed(self.focal(tiles), self.focal.share)
 
-        def pool(self, e: Float[Tensor, "tile width"], stands_for: float = 1.0) -> Scores:
-            gates = self.gate(e)
+        def pool(self, e: Float[Tensor, "tile width"], tiles: Tiles) -> Scores:
+            gates = self.gate(e, tiles)
             if self.own_gate is not None:
                 gates = gates + self.own_gate(e)[:, 0] + GATE_OFFSET
             # Dividing by the sum of the gates, in logs so that it cannot be 0/0.
-            weights = gates.sigmoid() if self.pooling == "sum" else F.logsigmoid(gates).softmax(0)
+            weights = (
+                gates.sigmoid() if self.pooling == "sum" else tiles.softmax(F.logsigmoid(gates))
+            )
             # The values and the head are both linear, so no tile needs its own value vector.
             readout = self.head.weight if self.v is None else self.head.weight @ self.v.weight
             votes = F.linear(e, readout).to(weights.dtype)
-            unit = self.unit / stands_for if self.pooling == "sum" else self.unit
-            logits = (weights[:, None] * votes).sum(0) / unit + self.head.bias
+            unit = self.unit / tiles.stands_for if self.pooling == "sum" else self.unit
+            logits = pooled(weights, votes) / unit + self.head.bias
             return Scores(logits, weights, votes + self.head.bias)
 
         def loss(self, tiles: Tiles, label: Tensor) -> Float[Tensor, ""]:
@@ -94,10 +98,11 @@ def network() -> type:
             the few that the gate favours. It has its own head: sharing the slide's costs accuracy.
             """
             e = self.layers(tiles)
-            loss = self.criterion(self.pool(e, tiles.stands_for).logits.float(), label)
+            loss = self.criterion(self.pool(e, tiles).logits.float(), label)
             if self.tile_head is None:
                 return loss
-            tile_loss = self.criterion(self.tile_head(e).float(), label)
+            losses = self.task_loss.losses(self.tile_head(e).float(), tiles.to_tiles(label))
+            tile_loss = (tiles.even() * losses).sum(-1).mean()
             return torch.lerp(loss, tile_loss, TILE_LOSS_SHARE)
 
         def _allow_earlier_formats(
@@ -122,6 +127,8 @@ class GatSettings(GraphSettings):
         "warmup_epochs": 7,
         "min_draws": 192,
         "max_tiles": 576,
+        "max_steps": 24,
+        "ridge": True,
     }
     paper_keys: ClassVar = PAPER_RADAM | {"pooling": "sum"}
 

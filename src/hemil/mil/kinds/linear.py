@@ -22,8 +22,11 @@ def _best_penalty(
     parts = partition(labels.patients, labels.values, N_INNER_FOLDS, seed)
     logits = np.zeros((len(PENALTIES), len(x), loss.n_logits))
     for held in (parts == part for part in np.unique(parts)):
+        rest = labels[~held]
         for row, penalty in enumerate(PENALTIES):
-            weights, bias = fit_logistic(x[~held], labels.values[~held], loss.n_logits, penalty)
+            weights, bias = fit_logistic(
+                x[~held], rest.values, loss.n_logits, penalty, rest.weights
+            )
             logits[row, held] = x[held] @ weights.T + bias
     return float(PENALTIES[loss.validation(logits, labels).argmin()])
 
@@ -37,6 +40,8 @@ def network() -> type:
     class LinearModel(mean.network()):  # type: ignore[misc]
         """Its penalty is chosen on the fold's training patients."""
 
+        takes_batches = True
+
         @torch.no_grad()
         def fit(self, examples: Examples, seed: int) -> None:
             means = torch.stack([tiles.features.float().mean(0) for tiles in examples]).cpu()
@@ -45,7 +50,9 @@ def network() -> type:
             x, labels, loss = ((means - centre) / spread).numpy(), examples.labels, examples.loss
             if loss.has_classes:
                 penalty = _best_penalty(x, labels, loss, seed)
-                weights, bias = fit_logistic(x, labels.values, loss.n_logits, penalty)
+                weights, bias = fit_logistic(
+                    x, labels.values, loss.n_logits, penalty, labels.weights
+                )
             else:
                 weights, bias = (part.T.astype(np.float32) for part in fit_ridge(x, labels, loss))
             unscaled = torch.from_numpy(weights) / spread

@@ -11,16 +11,19 @@ def network() -> type:
     from torch import nn
 
     from hemil.mil.aggregator import Aggregator, Scores, Tiles
+    from hemil.mil.layers.common import pooled
 
     class MeanPooling(Aggregator):
+        takes_batches = True
+
         def __init__(self, n_features: int, n_classes: int) -> None:
             super().__init__()
             self.head = nn.Linear(n_features, n_classes)
 
         def forward(self, tiles: Tiles) -> Scores:
             tile_logits = self.head(tiles.features).float()
-            attention = tile_logits.new_full((len(tile_logits),), 1 / len(tile_logits))
-            return Scores(tile_logits.mean(0), attention, tile_logits)
+            attention = tiles.even()
+            return Scores(pooled(attention, tile_logits), attention, tile_logits)
 
     return MeanPooling
 

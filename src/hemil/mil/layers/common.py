@@ -32,10 +32,20 @@ class GatedAttention(nn.Module):
         self.dropout = dropout
 
     def forward(self, h: Float[Tensor, "tile feature"]) -> Float[Tensor, "branch tile"]:
+        return self.scores(h).softmax(1)
+
+    def scores(self, h: Float[Tensor, "tile feature"]) -> Float[Tensor, "branch tile"]:
         # An element survives a mask on each factor as often as it survives this one.
         rate = 1 - (1 - self.dropout) ** 2
         gated = dropout(self.v(h).tanh() * self.u(h).sigmoid(), rate, self.training)
-        return self.w(gated).T.float().softmax(1)
+        return self.w(gated).T.float()
+
+
+def pooled(
+    weights: Float[Tensor, "*bag tile"], votes: Float[Tensor, "tile class"]
+) -> Float[Tensor, "*bag class"]:
+    """Not a matrix product, which autocast would round to bfloat16."""
+    return (weights[..., None, :] * votes.T).sum(-1)
 
 
 def two_sided(logits: Float[Tensor, "*tile output"]) -> Float[Tensor, "*tile class"]:

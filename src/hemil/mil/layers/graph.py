@@ -80,8 +80,10 @@ class GlobalGate(nn.Module):
         self.k = nn.Linear(width, width, bias=False)
         self.reduction = reduction
 
-    def forward(self, e: Float[Tensor, "tile width"]) -> Float[Tensor, " tile"]:
-        if self.reduction == "mean":
+    def forward(self, e: Float[Tensor, "tile width"], tiles: Tiles) -> Float[Tensor, " tile"]:
+        if tiles.batch is not None:
+            reduced = (e * tiles.to_tiles(self.k(tiles.even() @ e) @ self.q.weight)).sum(1)
+        elif self.reduction == "mean":
             # The mean of row i is q_i · mean(K), and both projections are linear.
             reduced = F.linear(e, self.k(e.mean(0, keepdim=True)) @ self.q.weight)[:, 0]
         else:

@@ -3,24 +3,13 @@
 from typing import Any
 
 import numpy as np
-from jaxtyping import Bool, Float
+from jaxtyping import Float
 
 from hemil.outcomes.classes import Classes
 from hemil.outcomes.classes.calibration import log_softmax
 from hemil.outcomes.loss import Labels, Logits, Loss
+from hemil.outcomes.ranking import auc
 from hemil.outcomes.task import Outputs
-
-
-def auc(scores: Float[np.ndarray, " slide"], is_own: Bool[np.ndarray, " slide"]) -> float:
-    own, others = scores[is_own], np.sort(scores[~is_own])
-    beaten = others.searchsorted(own, "left") + others.searchsorted(own, "right")
-    return float(beaten.mean() / 2 / len(others))
-
-
-def balanced(labels: Labels) -> Float[np.ndarray, " slide"]:
-    """Return weights that sum to 1, and to the same for each class that is present."""
-    shares = labels.weights / np.bincount(labels.values, labels.weights)[labels.values]
-    return shares / shares.sum()
 
 
 class TaskLoss(Loss):
@@ -43,23 +32,29 @@ class TaskLoss(Loss):
         return logits[..., [readout.index(name) for name in task.classes]]
 
     @staticmethod
-    def criterion(logits: Any, label: Any) -> Any:
+    def losses(logits: Any, label: Any) -> Any:
         from torch.nn.functional import cross_entropy  # Joining the folds needs no torch.
 
-        return cross_entropy(logits, label.expand(logits.shape[:-1]))
+        return cross_entropy(logits, label.expand(logits.shape[:-1]), reduction="none")
+
+    def shares(self, labels: Labels) -> Float[np.ndarray, " slide"]:
+        shares = labels.weights / np.bincount(labels.values, labels.weights)[labels.values]
+        return shares / shares.sum()
 
     def validation(self, logits: Logits, labels: Labels) -> Float[np.ndarray, "*choice"]:
-        return -log_softmax(logits)[..., np.arange(len(labels)), labels.values] @ balanced(labels)
+        losses = -log_softmax(logits)[..., np.arange(len(labels)), labels.values]
+        return losses @ self.shares(labels)
 
     def ranking(self, logits: Logits, labels: Labels) -> float | None:
         """Return the mean one-against-rest AUC."""
         if len(present := np.unique(labels.values)) < 2:
             return None
         scores = log_softmax(logits)
-        return float(np.mean([auc(scores[:, label], labels.values == label) for label in present]))
+        return float(np.mean([auc(labels.values == label, scores[:, label]) for label in present]))
 
     def strata(self, labels: Labels) -> np.ndarray:
         return labels.values
 
     def quadratic(self, labels: Labels) -> tuple[Logits, np.ndarray]:
-        return self.n_logits * np.eye(self.n_logits)[labels.values] - 1, balanced(labels)
+        is_own = np.eye(self.n_logits)[labels.values]
+        return is_own / np.average(is_own, 0, labels.weights).clip(1e-6), labels.weights

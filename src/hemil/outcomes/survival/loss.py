@@ -11,6 +11,7 @@ from hemil.outcomes.task import Outputs, Task
 
 # Beyond this log hazard ratio the loss grows in a straight line, so that no step overflows.
 STRAIGHT_FROM = 4.0
+LEAST_HAZARD = 1e-6
 
 
 class TaskLoss(ScoreLoss):
@@ -24,6 +25,7 @@ class TaskLoss(ScoreLoss):
     metric = "c_index"
     title = "a proportional hazards likelihood on the Nelson-Aalen baseline"
     readout = None
+    has_known_noise = True
 
     def __init__(self, task: Task, y: Times, weights: np.ndarray) -> None:
         self._y, self._weights = y, weights
@@ -51,7 +53,7 @@ class TaskLoss(ScoreLoss):
         return labels.values[:, 1].astype(np.int64)
 
     def quadratic(self, labels: Labels) -> tuple[Logits, np.ndarray]:
-        """The log of observed over expected events is about their difference over their mean."""
+        """Newton's step from a score of 0."""
         expected, observed = labels.values.T
-        mean = (observed + expected) / 2 + 1e-6
-        return np.outer((observed - expected) / mean, [-0.5, 0.5]), mean * labels.weights
+        expected = expected + LEAST_HAZARD
+        return np.outer(observed / expected - 1, [-0.5, 0.5]), expected * labels.weights
