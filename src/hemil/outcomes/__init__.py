@@ -52,4 +52,4 @@ def load_calibration(saved: dict[str, Any]) -> Calibration:
         task = load_task(saved["task"])
     else:  # Formats 1 to 3 knew only classes, and did not name their column.
         task = Classes(name="label", classes=saved["classes"], positive=saved["positive"])
-    return task.load_calibration(saved)
+    return task.calibration_type.from_json(task, saved)

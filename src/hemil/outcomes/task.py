@@ -7,7 +7,7 @@ probabilities, a value or a risk. The `calls` follow from the scores: a class, a
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any, ClassVar, TypeAlias
+from typing import TYPE_CHECKING, Any, ClassVar, Self, TypeAlias
 
 import numpy as np
 from jaxtyping import Float
@@ -32,6 +32,7 @@ class Task(BaseModel, ABC):
     name: str
     kind: str
 
+    calibration_type: ClassVar[type["Calibration"]]
     metric: ClassVar[str]
     """The headline metric, by which models are compared. Higher is better."""
     chance: ClassVar[float]
@@ -60,7 +61,6 @@ class Task(BaseModel, ABC):
         """Return the `outcome_columns` of `y`."""
         return {"label": y}
 
-    @abstractmethod
     def calibrate(
         self,
         outputs: Outputs,
@@ -71,10 +71,7 @@ class Task(BaseModel, ABC):
         call: str | None = None,
     ) -> "Calibration":
         """Fit on out-of-fold outputs. `coverage` and `call` are as in the config's `evaluation`."""
-
-    @abstractmethod
-    def load_calibration(self, saved: dict[str, Any]) -> "Calibration":
-        """Undo `Calibration.to_json`."""
+        return self.calibration_type.fit(self, outputs, y, np.asarray(patient_ids), coverage, call)
 
     @abstractmethod
     def fit_linear(self, x: np.ndarray, y: np.ndarray, penalty: float) -> np.ndarray:
@@ -119,6 +116,22 @@ class Calibration(ABC):
     """All that is fitted on out-of-fold outputs and saved with a model."""
 
     task: Task
+
+    @classmethod
+    @abstractmethod
+    def fit(
+        cls,
+        task: Any,
+        outputs: Outputs,
+        y: np.ndarray,
+        patient_ids: np.ndarray,
+        coverage: float,
+        call: str | None,
+    ) -> Self: ...
+
+    @classmethod
+    def from_json(cls, task: Any, saved: dict[str, Any]) -> Self:
+        return cls(task, **saved["calibration"])
 
     @abstractmethod
     def scores(self, outputs: Outputs) -> Scores: ...

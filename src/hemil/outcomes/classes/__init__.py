@@ -7,7 +7,6 @@ import numpy as np
 
 from hemil.outcomes.classes.calibration import ClassCalibration
 from hemil.outcomes.classes.metrics import OF_SETS, OVERALL, PER_CLASS, ClassMetrics
-from hemil.outcomes.patients import Ids
 from hemil.outcomes.predictions import Predictions
 from hemil.outcomes.task import Calibration, Columns, Outputs, Scores, Task
 
@@ -24,6 +23,7 @@ class Classes(Task):
     sensitivity: float | None = None
     """What the threshold is chosen to reach."""
 
+    calibration_type = ClassCalibration
     metric = "auc"
     chance = 0.5
     text_columns = ("predicted", "set")
@@ -52,20 +52,6 @@ class Classes(Task):
 
     def decode(self, y: np.ndarray) -> Columns:
         return {"label": np.array(self.classes)[y]}
-
-    def calibrate(
-        self,
-        outputs: Outputs,
-        y: np.ndarray,
-        patient_ids: Ids,
-        *,
-        coverage: float = 0.9,
-        call: str | None = None,
-    ) -> ClassCalibration:
-        return ClassCalibration.fit(self, outputs, y, np.asarray(patient_ids), coverage, call)
-
-    def load_calibration(self, saved: dict[str, Any]) -> ClassCalibration:
-        return ClassCalibration.from_json(self, saved)
 
     def fit_linear(self, x: np.ndarray, y: np.ndarray, penalty: float) -> np.ndarray:
         from sklearn.linear_model import LogisticRegression  # Slow to import.

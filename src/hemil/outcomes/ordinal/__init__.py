@@ -1,16 +1,12 @@
 """Classes in an order: grades and stages."""
 
-from typing import Any
-
 import numpy as np
 
 from hemil.outcomes.classes import Classes
 from hemil.outcomes.ordinal.calibration import OrdinalCalibration
 from hemil.outcomes.ordinal.metrics import OrdinalMetrics
-from hemil.outcomes.patients import Ids
 from hemil.outcomes.predictions import Predictions
 from hemil.outcomes.regression import fit_ridge
-from hemil.outcomes.task import Outputs
 
 
 class Ordinal(Classes):
@@ -18,23 +14,10 @@ class Ordinal(Classes):
 
     kind: str = "ordinal"
 
+    calibration_type = OrdinalCalibration
     metric = "kappa"
     chance = 0.0
     has_lesions = False
-
-    def calibrate(
-        self,
-        outputs: Outputs,
-        y: np.ndarray,
-        patient_ids: Ids,
-        *,
-        coverage: float = 0.9,
-        call: str | None = None,
-    ) -> OrdinalCalibration:
-        return OrdinalCalibration.fit(self, outputs, y, np.asarray(patient_ids), coverage, call)
-
-    def load_calibration(self, saved: dict[str, Any]) -> OrdinalCalibration:
-        return OrdinalCalibration.from_json(self, saved)
 
     def fit_linear(self, x: np.ndarray, y: np.ndarray, penalty: float) -> np.ndarray:
         """One direction, fitted to the ranks, raises the odds of each class over the one below."""

@@ -5,11 +5,10 @@ from typing import Any
 
 import numpy as np
 
-from hemil.outcomes.patients import Ids
 from hemil.outcomes.predictions import Predictions
 from hemil.outcomes.regression.calibration import ValueCalibration
 from hemil.outcomes.regression.metrics import METRICS, ValueMetrics
-from hemil.outcomes.task import Calibration, Outputs, Scores, Task
+from hemil.outcomes.task import Calibration, Scores, Task
 
 
 def fit_ridge(x: np.ndarray, y: np.ndarray, penalty: float) -> np.ndarray:
@@ -27,6 +26,7 @@ class Regression(Task):
     """The sheet's column, where it is not the name."""
     unit: str | None = None
 
+    calibration_type = ValueCalibration
     metric = "spearman"
     chance = 0.0
 
@@ -40,20 +40,6 @@ class Regression(Task):
 
     def encode(self, outcomes: Sequence[Any]) -> np.ndarray:
         return np.array(outcomes, np.float64)
-
-    def calibrate(
-        self,
-        outputs: Outputs,
-        y: np.ndarray,
-        patient_ids: Ids,
-        *,
-        coverage: float = 0.9,
-        call: str | None = None,
-    ) -> ValueCalibration:
-        return ValueCalibration.fit(self, outputs, y, patient_ids, coverage)
-
-    def load_calibration(self, saved: dict[str, Any]) -> ValueCalibration:
-        return ValueCalibration(self, **saved["calibration"])
 
     def fit_linear(self, x: np.ndarray, y: np.ndarray, penalty: float) -> np.ndarray:
         return fit_ridge(x, y, penalty)

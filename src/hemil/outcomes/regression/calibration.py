@@ -25,7 +25,13 @@ class ValueCalibration(Calibration):
 
     @classmethod
     def fit(
-        cls, task: Task, outputs: Outputs, y: np.ndarray, patient_ids: Ids, coverage: float
+        cls,
+        task: Task,
+        outputs: Outputs,
+        y: np.ndarray,
+        patient_ids: Ids,
+        coverage: float,
+        *_settings: object,
     ) -> Self:
         x, weights = patient_means(outputs[:, 0], patient_ids), patient_weights(patient_ids)
         (xx, xy), (_, yy) = np.cov(x, y, aweights=weights, ddof=0)

@@ -5,12 +5,11 @@ from typing import Any
 
 import numpy as np
 
-from hemil.outcomes.patients import Ids
 from hemil.outcomes.predictions import Predictions
 from hemil.outcomes.survival.calibration import RiskCalibration
 from hemil.outcomes.survival.estimators import fit_cox, partial_likelihood
 from hemil.outcomes.survival.metrics import RiskMetrics
-from hemil.outcomes.task import Columns, Outputs, Scores, Task
+from hemil.outcomes.task import Columns, Scores, Task
 
 
 class Survival(Task):
@@ -26,6 +25,7 @@ class Survival(Task):
     horizons: list[float]
     """The times at which survival is predicted, in rising order."""
 
+    calibration_type = RiskCalibration
     metric = "c_index"
     chance = 0.5
     outcome_columns = ("time", "event")
@@ -52,20 +52,6 @@ class Survival(Task):
 
     def decode(self, y: np.ndarray) -> Columns:
         return {"time": y[:, 0], "event": y[:, 1].astype(int)}
-
-    def calibrate(
-        self,
-        outputs: Outputs,
-        y: np.ndarray,
-        patient_ids: Ids,
-        *,
-        coverage: float = 0.9,
-        call: str | None = None,
-    ) -> RiskCalibration:
-        return RiskCalibration.fit(self, outputs, y, patient_ids)
-
-    def load_calibration(self, saved: dict[str, Any]) -> RiskCalibration:
-        return RiskCalibration(self, **saved["calibration"])
 
     def fit_linear(self, x: np.ndarray, y: np.ndarray, penalty: float) -> np.ndarray:
         weights = fit_cox(x, y, penalty).coefficients

@@ -32,7 +32,9 @@ class RiskCalibration(Calibration):
     """The cumulative hazard of risk 0 at each horizon; `None` beyond the longest follow-up."""
 
     @classmethod
-    def fit(cls, task: "Survival", outputs: Outputs, y: Times, patient_ids: Ids) -> Self:
+    def fit(
+        cls, task: "Survival", outputs: Outputs, y: Times, patient_ids: Ids, *_settings: object
+    ) -> Self:
         _, once = np.unique(patient_ids, return_index=True)
         x, y = patient_means(outputs[:, 0], patient_ids)[once], y[once]
         spread = float(x.std()) if np.ptp(x) else 1.0
