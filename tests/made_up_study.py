@@ -1,10 +1,13 @@
 """A finished study with made-up predictions, for the report and the viewer.
 
-Sheets, splits, tiles and metrics are the real code's; only the models are invented.
+Sheets, splits, tiles, calibration and tables are the real code's; only the networks are invented.
 """
 
+import html
 import json
+import re
 import shutil
+from itertools import product
 from pathlib import Path
 from typing import NamedTuple
 
@@ -13,7 +16,7 @@ import numpy as np
 from hemil.cohort import Study, load_study
 from hemil.config import Config, parse_config
 from hemil.demo import draw_slide, write_slide
-from hemil.evaluate import evaluate_study
+from hemil.evaluate import compare_targets, evaluate_study, save_clinical, write_predictions
 from hemil.report.heatmap import write_heatmap
 from hemil.slide import prepare_slide, read_grid, read_record, tile_cover
 from hemil.store import (
@@ -26,15 +29,23 @@ from hemil.store import (
     write_table,
 )
 
-COLUMNS = ("encoder", "aggregator", "cohort", "slide_id", "patient_id", "split", "label")
 HISTORY = ("fold", "epoch", "train_loss", "val_loss", "val_auc", "chosen")
 MARKUP = "<b>$x^$</b>"
+TARGETS = [
+    {"name": "grade", "kind": "ordinal", "classes": ["G1", "G2", "G3"]},
+    {"name": "hrd", "kind": "regression"},
+    {"name": "os", "kind": "survival", "time": "days", "event": "dead", "unit": "days"},
+]
+"""Of the columns that `with_outcomes` adds."""
 
 
 class MadeUp(NamedTuple):
     study: Study
     config: Config
     results: Results
+
+    def for_target(self, name):
+        return MadeUp(self.study.for_target(name), self.config, self.results.for_target(name))
 
 
 def rows_of(n, classes=("normal", "tumor"), n_test=None):
@@ -51,8 +62,29 @@ def rows_of(n, classes=("normal", "tumor"), n_test=None):
     ]
 
 
-def make_study(folder, rows, *, slides=False, skill=None, excluded=(), flagged=(), **settings):
-    """Write a study. `skill(aggregator, split)` is how far a model's logits favour the label."""
+def with_outcomes(rows):
+    """Add a grade, a value, survival, two covariates and a column of noise to sheet rows."""
+    rng = np.random.default_rng(0)
+    for row in rows:
+        age = rng.integers(30, 90)
+        yield row | {
+            "grade": rng.choice(["G1", "G2", "G3"]),
+            "hrd": round(rng.gamma(3, 8), 1),
+            "days": int(1 + rng.exponential(1500) * np.exp((60 - age) / 30)),
+            "dead": int(rng.random() < 0.7),
+            "noise": rng.choice(["no", "yes"]),
+            "age": age,
+            "sex": rng.choice(["female", "male"]),
+        }
+
+
+def make_study(
+    folder, rows, *, slides=False, skill=None, weak=(), excluded=(), flagged=(), **settings
+):
+    """Write a study. `skill(aggregator, split)` is how far a model's outputs favour the truth.
+
+    It has none on the slides or targets that `weak` names.
+    """
     folder = Path(folder)
     column = "path" if slides else "features"
     rows = [{column: f"files/{i}.{'tiff' if slides else 'h5'}", **r} for i, r in enumerate(rows)]
@@ -79,9 +111,27 @@ def make_study(folder, rows, *, slides=False, skill=None, excluded=(), flagged=(
         for s in made.study.slides
     ]
     write_table(results.root / "slides.tsv", ("slide_id", "status", "reason"), statuses)
-    _predict(made, skill or (lambda aggregator, split: 2.5), lesion, excluded, flagged)
-    evaluate_study(*made)
+    rng, skill = np.random.default_rng(0), skill or (lambda aggregator, split: 2.5)
+    for encoder in config.encoders:
+        _save_encoder(made, encoder)
+    for name in made.study.targets:
+        view, models = made.for_target(name), {}
+        for encoder, aggregator in product(config.encoders, config.aggregators):
+            model = encoder.name, aggregator.name
+            how = skill, weak, lesion, excluded, flagged, rng
+            models[model] = _predict(view, model, aggregator, *how)
+        write_predictions(*view, models)
+        evaluate_study(*view)
+    if config.targets:
+        compare_targets({name: each.task for name, each in made.study.by_target.items()}, results)
     return made
+
+
+def section(made, name):
+    """Return the words of one section of the report, or `None` if it has no such."""
+    page = (made.results.root / "report.html").read_text(encoding="utf-8")
+    found = re.search(f'<section id="{name}">(.*?)</section>', page, re.DOTALL)
+    return found and " ".join(html.unescape(re.sub("<[^>]*>", " ", found[1])).split())
 
 
 def _draw(folder):
@@ -105,53 +155,64 @@ def _tile(made):
             shutil.copyfile(path_of(first.slide_id), path_of(slide.slide_id))
 
 
-def _predict(made, skill, lesion, excluded, flagged):
+def _outputs(study, strength, rng):
+    """Return each slide's raw outputs: noise, plus `strength` times what its outcome calls for."""
+    task, known = study.task, [s.outcome is not None for s in study.slides]
+    y = task.encode([s.outcome for s in study.slides if s.outcome is not None])
+    signal = np.zeros((len(known), len(task.score_columns)))
+    if signal.shape[1] > 1:
+        signal[known] = np.eye(signal.shape[1])[y]
+    else:
+        value = y if y.ndim == 1 else -np.log(y[:, 0])
+        signal[known, 0] = (value - value.mean()) / value.std() / 2
+    return rng.normal(size=signal.shape) + strength[:, None] * signal
+
+
+def _predict(made, model, aggregator, skill, weak, lesion, excluded, flagged, rng):
+    """Save one model and its scores, and return its out-of-fold outputs."""
     study, config, results = made
-    rng, classes = np.random.default_rng(0), study.classes
-    tables = {"predictions": [], "site_predictions": [], "fold_predictions": []}
-    for encoder in config.encoders:
-        if encoder.kind == "simsiam":
-            history = [{"epoch": e, "loss": 1 / e - 1, "spread": 0.02} for e in (1, 2, 3)]
-            write_table(results.encoder(encoder.name) / "history.tsv", list(history[0]), history)
-            seen = {"pretraining": {"n_tiles": 4321, "slide_ids": ["s000", "s001"]}}
-            write_json(results.encoder(encoder.name) / "encoder.json", seen | {"layers": [2, 3]})
-        if encoder.kind == "imported":
-            write_bag(results.bag(encoder.name, study.slides[0].slide_id), Bag(np.ones((2, 3))))
-        for aggregator in config.aggregators:
-            model = (encoder.name, aggregator.name)
-            _save_model(made, model, aggregator, rng)
-            for slide in (each for each in study.slides if each.slide_id not in excluded):
-                splits = ["val" if slide.is_training else slide.split]
-                for split in splits + ["val-sites"] * (slide.site_fold is not None):
-                    truth = np.array([name == slide.outcome for name in classes])
-                    odds = np.exp(rng.normal(size=len(classes)) + skill(model[1], split) * truth)
-                    p = odds / odds.sum()
-                    cells = (*model, slide.cohort, slide.slide_id, slide.patient_id, split)
-                    row = dict(zip(COLUMNS, (*cells, slide.outcome), strict=True))
-                    row |= {f"p_{name}": share for name, share in zip(classes, p, strict=True)}
-                    row["predicted"] = classes[p.argmax()]
-                    row["flags"] = "folds disagree" if slide.slide_id in flagged else ""
-                    tables["site_predictions" if split == "val-sites" else "predictions"] += [row]
-                    if lesion and not slide.is_training:
-                        _score_tiles(made, model, slide.slide_id, p, lesion, rng)
-    columns = [*COLUMNS, "predicted", *(f"p_{name}" for name in classes), "flags", "fold"]
-    for name, rows in tables.items():
-        kept = [c for c in columns if c != ("fold" if name == "predictions" else "flags")]
-        write_table(results.root / f"{name}.tsv", kept, rows)
+    slides, task, out_of_fold = study.slides, study.task, {}
+    outputs = {}
+    for split in ("test", "val", "val-sites"):
+        learnt = np.array([s.slide_id not in weak and task.name not in weak for s in slides])
+        outputs[split] = _outputs(study, skill(model[1], split) * learnt, rng)
+    for split, key in {"val": "fold", "val-sites": "site_fold"}.items():
+        rows = {
+            row: s
+            for row, s in enumerate(slides)
+            if None not in (getattr(s, key), s.outcome) and s.slide_id not in excluded
+        }
+        if rows:
+            ids, folds = ([getattr(s, name) for s in rows.values()] for name in ("slide_id", key))
+            out_of_fold[split] = ids, folds, outputs[split][list(rows)]
+    val = [s for s in slides if s.slide_id in out_of_fold["val"][0]]
+    y, patients = task.encode([s.outcome for s in val]), [s.patient_id for s in val]
+    calibration = task.calibrate(out_of_fold["val"][2], y, patients)
+    _save_model(made, model, aggregator, calibration, rng)
+    save_clinical(study, config, out_of_fold["val"], results.model(*model))
+    for row, slide in enumerate(slides):
+        if slide.slide_id not in excluded and (lesion or not slide.is_training):
+            scores = calibration.scores(outputs["val" if slide.is_training else "test"][[row]])[0]
+            flags = ["folds disagree"] * (slide.slide_id in flagged)
+            _score_tiles(made, model, slide, calibration, scores, flags, lesion, rng)
+    return out_of_fold
 
 
-def _save_model(made, model, aggregator, rng):
+def _save_encoder(made, encoder):
+    study, _, results = made
+    if encoder.kind == "simsiam":
+        history = [{"epoch": e, "loss": 1 / e - 1, "spread": 0.02} for e in (1, 2, 3)]
+        write_table(results.encoder(encoder.name) / "history.tsv", list(history[0]), history)
+        seen = {"pretraining": {"n_tiles": 4321, "slide_ids": ["s000", "s001"]}}
+        write_json(results.encoder(encoder.name) / "encoder.json", seen | {"layers": [2, 3]})
+    if encoder.kind == "imported":
+        write_bag(results.bag(encoder.name, study.slides[0].slide_id), Bag(np.ones((2, 3))))
+
+
+def _save_model(made, model, aggregator, calibration, rng):
     study, folder = made.study, made.results.model(*model)
-    saved = {
-        "classes": study.classes,
-        "positive": study.positive,
-        "shares": [1 / len(study.classes)] * len(study.classes),
-        "threshold": 0.5 if study.positive else None,
-        "calibration": {"slope": 1.0, "offsets": [0.0] * len(study.classes)},
-        "linked": bool(study.slides[0].path),
-        "settings": aggregator.model_dump(mode="json"),
-    }
-    write_json(folder / "model.json", saved)
+    saved = {"linked": bool(study.slides[0].path), "settings": aggregator.model_dump(mode="json")}
+    write_json(folder / "model.json", saved | calibration.to_json())
     history = [
         (fold, epoch, 0.7 / epoch, 0.4 + 0.3 / epoch + 0.03 * rng.random(), 1 - 0.4 / epoch, last)
         for fold in range(study.n_folds)
@@ -163,23 +224,33 @@ def _save_model(made, model, aggregator, rng):
     )
 
 
-def _score_tiles(made, model, slide_id, p, lesion, rng):
-    study, _, results = made
-    grid = read_grid(results, slide_id)
-    cover = 0.8 * tile_cover(lesion, grid.coords, grid.size) + 0.2 * rng.random(len(grid.coords))
-    evidence = np.stack([1 - cover] + [cover] * (len(p) - 1), axis=1) * p
+def _score_tiles(made, model, slide, calibration, scores, flags, lesion, rng):
+    """Store a slide's prediction. With a lesion to find, its heatmap is drawn too."""
+    (study, _, results), slide_id = made, slide.slide_id
+    task, values = study.task, calibration.row(scores)
+    cover, coords, step = np.ones(1), None, None
+    if lesion:
+        grid = read_grid(results, slide_id)
+        coords, step = grid.coords, grid.size
+        cover = 0.8 * tile_cover(lesion, coords, step) + 0.2 * rng.random(len(coords))
+    signed = task.kind != "classes"
+    evidence = np.stack([1 - cover] + [cover] * (1 if signed else len(scores) - 1), axis=1)
     prediction = Prediction(
-        study.classes,
-        study.classes[p.argmax()],
-        p,
-        p[None],
+        getattr(task, "classes", []),
+        values.get("predicted", scores[0]),
+        scores,
+        scores[None],
         cover / cover.sum(),
-        evidence,
-        grid.coords,
-        grid.size,
-        [],
+        evidence * (1 if signed else scores),
+        coords,
+        step,
+        flags,
+        values,
+        signed,
     )
     write_prediction(results.scores(*model, slide_id), prediction)
-    files = [results.heatmap(*model, slide_id, suffix) for suffix in (".jpg", ".geojson")]
-    record = read_record(results.record(slide_id))
-    write_heatmap(prediction, record, results.overview(slide_id), *files, task=study.task)
+    # One training slide stands for all: a heatmap takes a tenth of a second.
+    if lesion and (not slide.is_training or slide is study.slides[0]):
+        files = [results.heatmap(*model, slide_id, suffix) for suffix in (".jpg", ".geojson")]
+        record = read_record(results.record(slide_id))
+        write_heatmap(prediction, record, results.overview(slide_id), *files, task=task)

@@ -1,7 +1,7 @@
 import pytest
-from made_up_study import MARKUP, make_study, rows_of
+from made_up_study import MARKUP, TARGETS, make_study, rows_of, with_outcomes
 
-from hemil.report import write_report
+from hemil.report import write_report, write_study_report
 
 
 @pytest.fixture(scope="session")
@@ -25,4 +25,21 @@ def slide_study(tmp_path_factory):
         evaluation={"bootstrap": 100, "positive": MARKUP},
     )
     write_report(*made)
+    return made
+
+
+@pytest.fixture(scope="session")
+def targets_study(tmp_path_factory):
+    """A target of each kind, of which the classes are noise, with all their reports."""
+    made = make_study(
+        tmp_path_factory.mktemp("targets"),
+        with_outcomes(rows_of(150)),
+        weak=["noise"],
+        targets=[{"name": "noise", "sensitivity": 0.9}, *TARGETS],
+        covariates=["age", "sex"],
+        subgroups=["sex"],
+    )
+    for name in made.study.targets:
+        write_report(*made.for_target(name))
+    write_study_report(*made)
     return made

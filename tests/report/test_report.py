@@ -1,11 +1,10 @@
-import html
 import re
 import shutil
 from dataclasses import replace
 from xml.etree import ElementTree
 
 import pytest
-from made_up_study import MARKUP, make_study, rows_of
+from made_up_study import MARKUP, make_study, rows_of, section
 from sklearn.metrics import roc_auc_score
 
 from hemil.config.recipes import IMAGENET_COLOURS
@@ -20,13 +19,6 @@ from hemil.slide import read_record
 from hemil.slide.records import write_record
 from hemil.store import Results, read_prediction, read_table
 from hemil.wording import decimals
-
-
-def section(made, name):
-    """Return the words of one section of the report, or `None` if it has no such."""
-    page = (made.results.root / "report.html").read_text(encoding="utf-8")
-    found = re.search(f'<section id="{name}">(.*?)</section>', page, re.DOTALL)
-    return found and " ".join(html.unescape(re.sub("<[^>]*>", " ", found[1])).split())
 
 
 def auc_of(made, aggregator, split):
@@ -122,7 +114,8 @@ def test_a_study_of_slides_has_every_section_and_figure(slide_study):
 
 def test_top_tiles_have_the_most_evidence_and_outlive_a_lost_slide(slide_study):
     study, config, results = slide_study
-    scores = [read_prediction(path) for path in (results.root / "scores/simsiam/gat").iterdir()]
+    drawn = (results.root / "heatmaps/simsiam/gat").glob("*.jpg")
+    scores = [read_prediction(results.scores("simsiam", "gat", path.stem)) for path in drawn]
     moved = replace(study, slides=[replace(s, path=s.path.with_suffix(".x")) for s in study.slides])
 
     evaluations = (Evaluation(each, config, results) for each in (study, moved))
@@ -208,3 +201,15 @@ def test_methods_count_as_the_tables_do_and_claim_no_graph_that_was_not_there(tm
 
 def test_an_imperfect_score_is_never_rounded_to_one():
     assert [decimals(value) for value in (0.9999, 1, 0.8125001)] == ["0.999", "1.000", "0.813"]
+
+
+def test_models_are_ranked_on_every_cohorts_folds_and_not_the_largests(tmp_path):
+    rows = [row | {"cohort": "abccc"[n // 2 % 5]} for n, row in enumerate(rows_of(100, n_test=0))]
+    made = make_study(tmp_path, rows, skill=lambda *_: 1, aggregators=["gat", "mean"])
+
+    conclusion, table, _ = compare_models(Evaluation(*made))
+
+    assert table.headings[1] == "Cross-validation: cohorts pooled"
+    aucs = sorted((auc_of(made, name, "val") for name in ("gat", "mean")), reverse=True)
+    assert [row[1].value for row in table.rows] == pytest.approx(aucs)
+    assert "may be chance" in conclusion

@@ -1,12 +1,14 @@
+import re
 from dataclasses import replace
 from functools import partial
 
 import numpy as np
 import pytest
-from made_up_study import make_study, rows_of
+from made_up_study import make_study, rows_of, section, with_outcomes
 
 from hemil.cohort import load_study
 from hemil.evaluate import evaluate_study
+from hemil.report import write_report
 from hemil.report.checks import find_warnings
 from hemil.report.evaluation import Evaluation
 from hemil.report.gallery import gallery
@@ -61,6 +63,31 @@ def test_a_scanner_that_tells_the_label_is_measured_as_a_site_is(tmp_path, monke
     lines = read_table(made.results.root / "site_metrics.tsv")
     assert {line["site"] for line in lines} == {f"make {number}" for number in range(4)}
     assert {line["positive"] for line in lines} == {"tumor"}
+
+
+def test_the_site_warning_points_to_an_external_test_that_is_worse(tmp_path):
+    rows = [row | {"site": f"site {number % 8}"} for number, row in enumerate(rows_of(180))]
+    rows[120:] = [row | {"site": "far", "cohort": "far"} for row in rows[120:]]
+    weak = [row["slide_id"] for row in rows[120:]]
+    made = make_study(tmp_path, rows, skill=lambda *_: 4, weak=weak)
+
+    (warning,) = (each for each in warnings_of(made).values() if each.topic == "confounding")
+    write_report(*made)
+
+    assert warning.serious
+    assert "An external test is worse, so go by it: Test: far" in warning.text
+    assert re.search(r"From a new place, expect 0.[3-6]\d+ \(Test: far", section(made, "answer"))
+    assert "The calibration does not carry over" in warnings_of(made)
+
+
+def test_a_subgroup_that_the_model_fails_is_named(tmp_path):
+    rows = list(with_outcomes(rows_of(150)))
+    weak = [row["slide_id"] for row in rows if row["sex"] == "male"]
+
+    warnings = warnings_of(make_study(tmp_path, rows, weak=weak, subgroups=["sex"]))
+
+    text = warnings["The model works less well for a subgroup"].text
+    assert "lower for male than for female" in text
 
 
 def test_confounding_is_serious_where_sites_cannot_be_held_out(tmp_path):

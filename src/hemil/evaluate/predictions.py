@@ -30,6 +30,13 @@ class Model(NamedTuple):
     encoder: str
     aggregator: str
 
+    @classmethod
+    def of(cls, row: Mapping[str, str], suffix: str = "") -> "Model":
+        return cls(row[f"encoder{suffix}"], row[f"aggregator{suffix}"])
+
+    def __str__(self) -> str:
+        return f"{self.encoder} + {self.aggregator}"
+
     @property
     def with_clinical(self) -> "Model":
         return Model(self.encoder, f"{self.aggregator}+clinical")

@@ -6,12 +6,12 @@ from typing import NamedTuple
 
 import pandas as pd
 
+from hemil.evaluate.predictions import Model
 from hemil.outcomes.figures import Plot
 from hemil.report.estimate import Estimate
 from hemil.report.evaluation import Evaluation, Scope, n_patients
 from hemil.report.figures.forest import forest
 from hemil.report.layout import Bar, Table
-from hemil.report.predictions import ModelName
 from hemil.store import Row
 
 SPLIT_NAMES = {"train": "Training", "val": "Validation", "test": "Test", "unlabelled": "Unlabelled"}
@@ -88,7 +88,7 @@ def _groups(
     """Index a table by group, whose `name` is a format of the table's columns."""
     found: dict[str, dict[Scope, Group]] = defaultdict(dict)
     for row in evaluation.table(table):
-        if (ModelName.of(row), row["level"]) == (evaluation.lead, evaluation.level):
+        if (Model.of(row), row["level"]) == (evaluation.lead, evaluation.level):
             group = found[name.format_map(row)].setdefault(scope_of(row), Group(int(row["n"]), {}))
             if row["value"]:
                 group.metrics[row["metric"]] = evaluation.estimate(row)

@@ -3,9 +3,10 @@
 from collections.abc import Iterator
 from dataclasses import replace
 
-from hemil.report.estimate import ALPHA, Estimate
+from hemil.evaluate.predictions import Model
+from hemil.outcomes.bootstrap import ALPHA
+from hemil.report.estimate import Estimate
 from hemil.report.evaluation import Evaluation, Scope
-from hemil.report.predictions import ModelName
 from hemil.report.slide_checks import slide_warnings
 from hemil.warning import StudyWarning
 from hemil.wording import listed, percent
@@ -88,20 +89,12 @@ def _confounding(evaluation: Evaluation) -> Iterator[StudyWarning]:
     yield replace(found[0], text=text, serious=serious)
 
 
-def _may_be_chance(evaluation: Evaluation, scope: Scope, model: ModelName | None = None) -> bool:
-    if (score := evaluation.score(scope, model)) is None:
-        return False
-    # Out of fold the p-value is the stricter: it allows for the folds' training on each other.
-    lowest = score.low if score.has_interval else score.value
-    return score.p >= ALPHA or lowest <= evaluation.task.chance
-
-
 def _chance_on_folds(evaluation: Evaluation) -> Iterator[StudyWarning]:
     """A model that learnt nothing can still be lucky on the test slides."""
     if (scope := evaluation.largest("val")) is None:
         return
     chance = evaluation.task.chance
-    if _may_be_chance(evaluation, scope):
+    if evaluation.may_be_chance(scope):
         yield StudyWarning(
             "No better than chance on its own folds",
             f"{_with_score(evaluation, scope)}. Guessing gives {chance:g}, and that is not ruled "
@@ -110,14 +103,14 @@ def _chance_on_folds(evaluation: Evaluation) -> Iterator[StudyWarning]:
             "split gives.",
             serious=True,
         )
-    if others := [str(m) for m in evaluation.models[1:] if _may_be_chance(evaluation, scope, m)]:
+    if others := [str(m) for m in evaluation.models[1:] if evaluation.may_be_chance(scope, m)]:
         text = f"{listed(others)}: guessing, which gives {chance:g}, is not ruled out."
         yield StudyWarning("Other models are no better than chance on their folds", text)
 
 
 def _chance(evaluation: Evaluation) -> Iterator[StudyWarning]:
     others = (scope for scope in evaluation.scopes if scope != evaluation.largest("val"))
-    if scopes := [scope for scope in others if _may_be_chance(evaluation, scope)]:
+    if scopes := [scope for scope in others if evaluation.may_be_chance(scope)]:
         yield StudyWarning(
             "Not shown to be better than chance",
             f"{'; '.join(_with_score(evaluation, scope) for scope in scopes)}. Guessing gives "
@@ -201,7 +194,7 @@ def _subgroup_gaps(evaluation: Evaluation) -> Iterator[StudyWarning]:
         f"{evaluation.name(scope)}: by {row['column']}, the {evaluation.metric_name} is "
         f"{float(row['gap']):.3f} lower for {row['worst_group']} than for {row['best_group']}."
         for row in evaluation.table("subgroup_comparisons.tsv")
-        if (ModelName.of(row), row["level"]) == (evaluation.lead, evaluation.level)
+        if (Model.of(row), row["level"]) == (evaluation.lead, evaluation.level)
         and (scope := Scope(row["cohort"], row["split"])) in scopes
         and float(row["p_adjusted"] or 1) < ALPHA / len(scopes)
     ]

@@ -3,15 +3,14 @@
 import math
 from typing import NamedTuple
 
+from hemil.evaluate.predictions import CLINICAL, Model
+from hemil.outcomes.bootstrap import ALPHA
 from hemil.outcomes.figures import Plot
-from hemil.report.estimate import ALPHA, Estimate
+from hemil.report.estimate import Estimate
 from hemil.report.evaluation import Evaluation, Scope
 from hemil.report.figures.forest import forest
 from hemil.report.layout import Table
-from hemil.report.predictions import ModelName
 from hemil.wording import listed
-
-CLINICAL = ModelName("none", "clinical")
 
 
 class Comparison(NamedTuple):
@@ -20,21 +19,19 @@ class Comparison(NamedTuple):
     plot: Plot
 
 
-def differences(
-    evaluation: Evaluation, p: str
-) -> dict[tuple[Scope, ModelName, ModelName], Estimate]:
+def differences(evaluation: Evaluation, p: str) -> dict[tuple[Scope, Model, Model], Estimate]:
     """Return each model's score less each other's, with the p-value of the column `p`."""
     found = {}
     for row in evaluation.table("comparisons.tsv"):
         if row["level"] == evaluation.level and row["difference"]:
             scope = Scope(row["cohort"], row["split"])
-            a, b = ModelName.of(row, "_a"), ModelName.of(row, "_b")
+            a, b = Model.of(row, "_a"), Model.of(row, "_b")
             found[scope, a, b] = Estimate.of(row, "difference", "low", "high", p)
             found[scope, b, a] = -found[scope, a, b]
     return found
 
 
-def _plot(evaluation: Evaluation, name: str, models: dict[str, ModelName]) -> Plot:
+def _plot(evaluation: Evaluation, name: str, models: dict[str, Model]) -> Plot:
     series = {
         evaluation.name(scope): [evaluation.score(scope, model) for model in models.values()]
         for scope in evaluation.compared
@@ -71,8 +68,7 @@ def compare_models(evaluation: Evaluation) -> Comparison | None:
 
 def compare_with_clinical(evaluation: Evaluation) -> Comparison | None:
     """Set the lead model beside the covariates. The pair is fixed beforehand: p is uncorrected."""
-    image = evaluation.lead
-    both = image._replace(aggregator=f"{image.aggregator}+clinical")
+    image, both = evaluation.lead, evaluation.lead.with_clinical
     if not (scopes := [scope for scope in evaluation.scopes if evaluation.score(scope, both)]):
         return None
     models = {"Clinical alone": CLINICAL, "Image alone": image, "Both": both}
@@ -85,8 +81,9 @@ def compare_with_clinical(evaluation: Evaluation) -> Comparison | None:
         rows.append([name, *scores, gain, gain and gain.p_value, *effects])
         if gain and scope in (evaluation.largest("test"), evaluation.largest("val")):
             effect = "the image is not shown to add anything"
-            if gain.p < ALPHA:
-                effect = "the image adds to them" if gain.value > 0 else "the image does harm"
+            # Useless covariates can score far below chance, and beating them then means nothing.
+            if gain.p < ALPHA and gain.value > 0 and not evaluation.may_be_chance(scope, both):
+                effect = "the image adds to them"
             sentences.append(f"{name}: {effect}, with a difference of {gain}.")
     effect_names = (evaluation.figures.metric_names[metric] for metric in adjusted)
     table = Table(["", *models, "Both less clinical", "p", *effect_names], rows)

@@ -7,8 +7,6 @@ from typing import Self
 from hemil.store import Row
 from hemil.wording import decimals, significant
 
-ALPHA = 0.05
-
 
 @dataclass(frozen=True)
 class Estimate:

@@ -8,15 +8,17 @@ import pandas as pd
 
 from hemil.cohort.study import Study
 from hemil.config import Config
+from hemil.evaluate.groups import SPLITS
+from hemil.evaluate.predictions import Model
 from hemil.outcomes import Calibration, load_calibration
+from hemil.outcomes.bootstrap import ALPHA
 from hemil.outcomes.figures import figures_for
 from hemil.report.estimate import Estimate
-from hemil.report.predictions import ModelName, model_names, typed_predictions
+from hemil.report.predictions import model_names, typed_predictions
 from hemil.report.quality import Quality
 from hemil.store import Results, Row, read_json, read_table
 from hemil.wording import counted
 
-SPLITS = ("test", "val", "val-sites")
 MOST_COMPARED = 4
 
 
@@ -35,12 +37,12 @@ class Evaluation:
         self.task, self.figures = study.task, figures_for(study.task)
         self.metric_name = self.figures.metric_names[self.task.metric]
         self.cohorts = sorted({slide.cohort for slide in study.slides})
-        self.coverage = getattr(config.evaluation, "coverage", 0.9)
+        self.coverage = config.evaluation.coverage
         self.is_demo = is_demo(config, results)
         self.is_external = not any(slide.is_training for slide in study.slides)
 
         rows = self.table("predictions.tsv")
-        found = set(map(ModelName.of, rows))
+        found = set(map(Model.of, rows))
         self.models = [m for m in model_names(config) if m in found] or model_names(config)
         self.lead = self.models[0]
         self.predictions = self._frame(rows + self.table("site_predictions.tsv"))
@@ -55,11 +57,11 @@ class Evaluation:
         self.level = "patient" if by_patient and self._patient_rows else "slide"
         """What figures count: patients, unless a patient's slides may differ in outcome."""
 
-        self._metrics: dict[tuple[ModelName, Scope, str], dict[str, Estimate]] = defaultdict(dict)
+        self._metrics: dict[tuple[Model, Scope, str], dict[str, Estimate]] = defaultdict(dict)
         self.notes: dict[tuple[Scope, str], str] = {}
         """What the lead model's metrics leave out, by scope and level."""
         for row in self.table("metrics.tsv"):
-            model, scope = ModelName.of(row), Scope(row["cohort"], row["split"])
+            model, scope = Model.of(row), Scope(row["cohort"], row["split"])
             if row["value"]:
                 self._metrics[model, scope, row["level"]][row["metric"]] = self.estimate(row)
             if model == self.lead:
@@ -79,7 +81,7 @@ class Evaluation:
         return Estimate.of(row, "value", "low", "high", "p", in_unit=in_unit)
 
     def _frame(self, rows: list[Row]) -> pd.DataFrame:
-        own = [row for row in rows if ModelName.of(row) == self.lead]
+        own = [row for row in rows if Model.of(row) == self.lead]
         return typed_predictions(own, self.figures)
 
     @cached_property
@@ -121,13 +123,20 @@ class Evaluation:
         return self._within(self._patients if by_patient else self.predictions, scope)
 
     def metrics(
-        self, scope: Scope, level: str | None = None, model: ModelName | None = None
+        self, scope: Scope, level: str | None = None, model: Model | None = None
     ) -> dict[str, Estimate]:
         return self._metrics.get((model or self.lead, scope, level or self.level), {})
 
-    def score(self, scope: Scope | None, model: ModelName | None = None) -> Estimate | None:
+    def score(self, scope: Scope | None, model: Model | None = None) -> Estimate | None:
         """Return the task's headline metric."""
         return self.metrics(scope, model=model).get(self.task.metric) if scope else None
+
+    def may_be_chance(self, scope: Scope, model: Model | None = None) -> bool:
+        if (score := self.score(scope, model)) is None:
+            return False
+        # Out of fold the p-value is the stricter: it allows for the folds' training on each other.
+        lowest = score.low if score.has_interval else score.value
+        return score.p >= ALPHA or lowest <= self.task.chance
 
     def largest(self, split: str) -> Scope | None:
         """Return the largest scope of a split that has a score. Out of fold, it has all cases."""

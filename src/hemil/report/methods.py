@@ -163,7 +163,7 @@ def _statistics(evaluation: Evaluation) -> str:
             f" This model is the first of {n_models} that were configured; they were compared on "
             "the same cases, clustered by patient, with Holm's correction."
         )
-    if covariates := getattr(config, "covariates", []):
+    if covariates := config.covariates:
         text += (
             f" A clinical model of {listed(covariates, 30)} was fitted on the training "
             "patients, and combined with the image's score on out-of-fold predictions."

@@ -1,29 +1,16 @@
 """The names of a study's models, and their rows of predictions."""
 
-from typing import NamedTuple
-
 import pandas as pd
 
 from hemil.config import Config
+from hemil.evaluate.predictions import Model
 from hemil.outcomes.figures import Figures
 from hemil.store import Row
 
 
-class ModelName(NamedTuple):
-    encoder: str
-    aggregator: str
-
-    @classmethod
-    def of(cls, row: Row, suffix: str = "") -> "ModelName":
-        return cls(row[f"encoder{suffix}"], row[f"aggregator{suffix}"])
-
-    def __str__(self) -> str:
-        return f"{self.encoder} + {self.aggregator}"
-
-
-def model_names(config: Config) -> list[ModelName]:
+def model_names(config: Config) -> list[Model]:
     """Return every pair of an encoder and an aggregator, in the config's order."""
-    return [ModelName(e.name, a.name) for e in config.encoders for a in config.aggregators]
+    return [Model(e.name, a.name) for e in config.encoders for a in config.aggregators]
 
 
 def typed_predictions(rows: list[Row], figures: Figures) -> pd.DataFrame:

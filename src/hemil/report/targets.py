@@ -1,21 +1,22 @@
 """The report that compares a study's targets."""
 
-from typing import Any
 from urllib.parse import quote
 
+from hemil.cohort.study import Study
 from hemil.config import Config
+from hemil.evaluate import TARGETS_FILE
+from hemil.evaluate.predictions import Model
 from hemil.report.checks import find_warnings
 from hemil.report.estimate import Estimate
 from hemil.report.evaluation import Evaluation, is_demo
 from hemil.report.gallery import MOST_SLIDES, gallery
 from hemil.report.layout import Bar, Cell, Link, Table, write_page
-from hemil.report.predictions import ModelName
 from hemil.report.quality import Quality
 from hemil.store import Results, read_table
 
 
-def write_study_page(study: Any, config: Config, results: Results) -> None:
-    ranked = read_table(results.root / "targets.tsv")
+def write_study_page(study: Study, config: Config, results: Results) -> None:
+    ranked = read_table(results.root / TARGETS_FILE)
     several_models = len(config.encoders) * len(config.aggregators) > 1
     headings = ["Target", "Metric", "Patients", "Out of fold", "", "Corrected p"]
     headings += ["Better than chance", "Test", *["Best model"] * several_models]
@@ -32,7 +33,7 @@ def write_study_page(study: Any, config: Config, results: Results) -> None:
         )
         bar = Bar(score, evaluation.task.chance) if score else ""
         cells: list[Cell] = [link, evaluation.metric_name, int(row["n"] or 0), score, bar]
-        cells += [score and score.p_value, row["above_chance"], test, str(ModelName.of(row))]
+        cells += [score and score.p_value, row["above_chance"], test, str(Model.of(row))]
         rows.append(cells[: len(headings)])
         if titles := [each.title for each in find_warnings(evaluation) if each.serious]:
             serious.append((link, titles))

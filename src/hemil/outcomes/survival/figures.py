@@ -48,7 +48,7 @@ class RiskFigures(Figures):
             "integrated_brier": "Integrated Brier score (lower is better)",
             "hazard_ratio": "Hazard ratio, high to low risk",
             "hazard_ratio_per_sd": "Hazard ratio per SD of risk",
-            "adjusted_hazard_ratio": "Adjusted hazard ratio per SD of risk",
+            "adjusted_hazard_ratio": "Adjusted hazard ratio, high to low risk",
         } | {
             f"brier_{name}": f"Brier score at {self._time(horizon)}"
             for name, horizon in zip(self.task.horizon_names, self.task.horizons, strict=True)

@@ -10,10 +10,11 @@ import pandas as pd
 
 from hemil.cohort import SlideRow, Study
 from hemil.errors import HemilError
+from hemil.evaluate.predictions import Model
 from hemil.outcomes import Calibration, Task, load_calibration
 from hemil.outcomes.figures import Row, figures_for
 from hemil.report.layers import EVIDENCE, Layer, Ramp, attention_layer, evidence_layer
-from hemil.report.predictions import ModelName, typed_predictions
+from hemil.report.predictions import typed_predictions
 from hemil.store import Prediction, Results, read_json, read_prediction, read_table
 from hemil.wording import decimals, listed, significant
 
@@ -32,20 +33,20 @@ class Target:
         self._replaced, self._run_ids = replaced, run_ids
         self._slides = [slide for slide in study.slides if slide.path]
         table = results.root / "predictions.tsv"
-        self._rows: dict[ModelName, list[dict[str, str]]] = defaultdict(list)
+        self._rows: dict[Model, list[dict[str, str]]] = defaultdict(list)
         for row in read_table(table) if table.exists() else []:
-            self._rows[ModelName.of(row)].append(row)
+            self._rows[Model.of(row)].append(row)
         # Clinical models have no tiles to show.
         self.models = [model for model in self._rows if results.scores(*model, "").parent.is_dir()]
         calibration = self._calibration(self.models[0]) if self.models else None
         self._task = calibration.task if calibration else study.task
         self._figures = figures_for(self._task)
 
-    def _calibration(self, model: ModelName) -> Calibration | None:
+    def _calibration(self, model: Model) -> Calibration | None:
         path = self._results.model(*model) / "model.json"
         return load_calibration(read_json(path)) if path.exists() else None
 
-    def _frame(self, model: ModelName) -> pd.DataFrame:
+    def _frame(self, model: Model) -> pd.DataFrame:
         return typed_predictions(self._rows[model], self._figures).set_index("slide_id", drop=False)
 
     def describe(self) -> dict[str, Any]:
