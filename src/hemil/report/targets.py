@@ -35,7 +35,8 @@ def write_study_page(study: Study, config: Config, results: Results) -> None:
         cells: list[Cell] = [link, evaluation.metric_name, int(row["n"] or 0), score, bar]
         cells += [score and score.p_value, row["above_chance"], test, str(Model.of(row))]
         rows.append(cells[: len(headings)])
-        if titles := [each.title for each in find_warnings(evaluation) if each.serious]:
+        own = (each for each in find_warnings(evaluation) if each not in study.warnings)
+        if titles := [each.title for each in own if each.serious]:
             serious.append((link, titles))
     quality = Quality(study, results)
     write_page(
@@ -48,6 +49,7 @@ def write_study_page(study: Study, config: Config, results: Results) -> None:
         missing=[name for name in study.targets if name not in {row["target"] for row in ranked}],
         several_models=several_models,
         serious=serious,
+        warnings=sorted(study.warnings, key=lambda warning: not warning.serious),
         is_demo=is_demo(config, results),
         quality=quality,
         gallery=gallery(quality, MOST_SLIDES),
