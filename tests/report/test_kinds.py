@@ -9,6 +9,7 @@ from hemil.evaluate import evaluate_study, write_predictions
 from hemil.report import headline, write_report
 from hemil.report.evaluation import Evaluation, Scope
 from hemil.report.pictures import shown_slides, top_tiles
+from hemil.screen.record import ScreenCheck, write_screen
 from hemil.store import read_table
 
 pytestmark = pytest.mark.slow
@@ -106,7 +107,10 @@ def test_a_risk_has_top_tiles_either_way_and_training_slides_have_heatmaps(tmp_p
 def test_a_saved_models_report_has_no_training_and_a_refit_has_no_figure(tmp_path):
     study, config, results = made = make_study(tmp_path, rows_of(90))
     (results.model("imported", "gat") / "refit").mkdir()
+    check = ScreenCheck(n_slides=200, n_changed=1, embedded_share=0.2, metric="auc")
+    write_screen(results.model("imported", "gat"), check)
     write_report(*made)
+    assert "changed the call on 1 of 200 held-out slides" in section(made, "screening")
     assert "refitted model has no test figure of its own" in section(made, "answer")
 
     study = replace(study, slides=[s for s in study.slides if s.split == "test"], n_folds=0)

@@ -12,6 +12,7 @@ from hemil.report.gallery import MOST_SLIDES, N_ODD_SLIDES, gallery
 from hemil.report.layout import Table, write_page
 from hemil.report.methods import methods, settings_text
 from hemil.report.pictures import shown_slides, top_tiles
+from hemil.screen import read_check
 
 N_MISTAKES_SHOWN, N_MISTAKES_LISTED = 6, 100
 
@@ -47,6 +48,11 @@ def write_target_page(evaluation: Evaluation) -> None:
         subgroups=subgroups,
         sites=breakdowns.sites(evaluation),
         learning=learning,
+        screening=[
+            (model, check.text)
+            for model in evaluation.models
+            if (check := read_check(evaluation.results.model(*model)))
+        ],
         top_tiles=top_tiles(evaluation, shown),
         examples=[slide for found in examples for slide in found],
         scored=scored,
