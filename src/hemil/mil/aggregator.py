@@ -82,7 +82,7 @@ class Aggregator(nn.Module):
     first_stage: ClassVar[str | None] = None
     """A kind that is trained first and frozen in the submodule `stage`."""
     takes_batches: bool = False
-    """Whether `logits` and `loss` take many bags at once: see `Tiles.batch`."""
+    """Whether its methods take many bags at once: see `Tiles.batch`."""
     any_target: ClassVar[bool] = False
     """Set it where you override `loss`, if that needs no classes."""
     task_loss: type[Loss] = CrossEntropy

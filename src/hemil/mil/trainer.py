@@ -2,13 +2,14 @@
 
 import logging
 import time
+from collections.abc import Iterator
 from functools import partial
 from pathlib import Path
 
 import numpy as np
 import torch
 from jaxtyping import Int64
-from torch import Tensor
+from torch import Tensor, nn
 
 from hemil.config import AggregatorSettings
 from hemil.device import halving
@@ -157,6 +158,14 @@ class Trainer:
             progress.advance(note=f"(val loss {selection.votes[-1][ALL].loss:.3f})")
         self.network.load_state_dict(self._best)
         return self.losses
+
+    def tile_logits(self, rows: Int64[np.ndarray, " val"]) -> Iterator[Tensor]:
+        self.network.eval()
+        for group in self.bags.batches(rows.tolist(), self.most_joined):
+            scores = read_whole(
+                nn.Module.__call__, self.network, self.bags.joined(group), self.bags.device
+            )
+            yield from scores.tile_logits.float().cpu().split([self.bags.sizes[r] for r in group])
 
     def _validate(self, rows: Int64[np.ndarray, " val"]) -> np.ndarray:
         self.network.eval()

@@ -112,14 +112,15 @@ def train_fold(
     mixed = f", and a share of {share:.2f} for the {name} branch" if name else ""
     logger.info(f"{settings.name}: chose epoch {chosen + 1} of {len(votes)}{mixed}")
 
-    def tile_logits(place: int) -> np.ndarray:
-        if share == 1:
-            return branch[place].tile_logits.numpy()
-        own = score(network, prepared.on_cpu(val_rows[place]), device)
-        return (own.mixed(branch[place], share) if share else own).tile_logits.numpy()
-
+    tile_logits = (
+        (scores.tile_logits for scores in branch) if share == 1 else trainer.tile_logits(val_rows)
+    )
+    if 0 < share < 1:
+        tile_logits = (
+            own.lerp(b.tile_logits, share) for own, b in zip(tile_logits, branch, strict=True)
+        )
     classes = labels.values[val_rows] if loss.has_classes else None
-    anchors = fit_anchors(map(tile_logits, range(len(val_rows))), classes, share if focal else 0)
+    anchors = fit_anchors(map(np.asarray, tile_logits), classes, share if focal else 0)
     if focal:
         focal.share.fill_(share)
     novelty = fit_novelty(prepared.means[train_rows])

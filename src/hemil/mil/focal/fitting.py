@@ -19,10 +19,10 @@ from hemil.mil.focal.kernel import choose_landmarks, fit_kernel, gather
 from hemil.mil.focal.mining import Contrast, TileSet, find_telling_tiles
 from hemil.mil.focal.scorer import FocalScorer, Summary, summarise
 from hemil.mil.folds import partition
-from hemil.mil.logistic import fit_logistic
 from hemil.mil.scaling import MAX_DIRECTIONS
 from hemil.mil.selection import credible_mean
 from hemil.outcomes.classes.calibration import fit_calibration
+from hemil.outcomes.classes.logistic import fit_logistic
 from hemil.outcomes.ranking import auc
 
 N_PARTS = 4

@@ -11,7 +11,7 @@ from torch.nn import functional as F
 from hemil.mil.aggregator import Examples
 from hemil.mil.focal.mining import TileSet, take
 from hemil.mil.focal.scorer import N_LANDMARKS, kernel, on_sphere
-from hemil.mil.logistic import fit_logistic
+from hemil.outcomes.classes.logistic import fit_logistic
 
 PENALTY = 1.0
 MAX_AGAINST = 16_384

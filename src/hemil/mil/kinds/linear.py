@@ -8,8 +8,8 @@ from jaxtyping import Float
 from hemil.config.aggregators import AggregatorSettings
 from hemil.mil.folds import partition
 from hemil.mil.kinds import mean
-from hemil.mil.logistic import fit_logistic
 from hemil.mil.ridge import fit_ridge
+from hemil.outcomes.classes.logistic import fit_logistic
 from hemil.outcomes.loss import Labels, Loss
 
 PENALTIES = np.logspace(4, -1, 11)

@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 
 from hemil.outcomes.classes.calibration import ClassCalibration
+from hemil.outcomes.classes.logistic import fit_logistic
 from hemil.outcomes.classes.metrics import OF_SETS, OVERALL, PER_CLASS, ClassMetrics
 from hemil.outcomes.predictions import Predictions
 from hemil.outcomes.task import Calibration, Columns, Outputs, Scores, Task
@@ -54,15 +55,8 @@ class Classes(Task):
         return {"label": np.array(self.classes)[y]}
 
     def fit_linear(self, x: np.ndarray, y: np.ndarray, penalty: float) -> np.ndarray:
-        from sklearn.linear_model import LogisticRegression  # Slow to import.
-
-        weights, present = np.zeros((x.shape[1] + 1, len(self.classes))), np.unique(y)
-        if len(present) > 1:
-            fitted = LogisticRegression(C=1 / penalty, class_weight="balanced").fit(x, y)
-            # Of two classes, scikit-learn gives the second alone a row.
-            own = present[-len(fitted.coef_) :]
-            weights[:, own] = np.vstack([fitted.coef_.T, fitted.intercept_])
-        return weights
+        weights, bias = fit_logistic(x, y, len(self.classes), penalty)
+        return np.vstack([weights.T, bias], dtype=float)
 
     def link(self, scores: Scores) -> Outputs:
         return np.log(scores.clip(1e-12))
