@@ -4,6 +4,7 @@
 
 STUDY is a finished study of the mosaic cohort. Its tiles are laid out as the node cohort. The
 estimates lack that cohort's noise and each slide's shift, which screening must make up for.
+One model is trained, and each seed lays out test slides anew. Seed 0 was used in development.
 """
 
 import argparse
@@ -33,7 +34,7 @@ def main() -> None:
     for name in ("study", "work", "tool"):
         parser.add_argument(name, type=Path)
     parser.add_argument("--encoder", default="simsiam")
-    parser.add_argument("--seeds", type=int, nargs="+", default=[0, 1, 2])
+    parser.add_argument("--seeds", type=int, nargs="+", default=[1, 2])
     parser.add_argument("--folds", type=int, default=5, help="train only the first few")
     args = parser.parse_args()
     mosaics = read_mosaics(args.study, args.encoder)
@@ -42,10 +43,9 @@ def main() -> None:
     cohort = NodeCohort(args.tool, mosaics, features)
     light = cohort.reduce(kept(args.work / "light.npy", partial(estimates, encoder, mosaics)))
     bag_of = partial(cohort.bag, reduced=cohort.reduce(features))
+    model = trained(list(cohort.nodes(0)), bag_of, args.work / "nodes/fp32-0", 0, args.folds)
     for seed in args.seeds:
-        nodes = list(cohort.nodes(seed))
-        model = trained(nodes, bag_of, args.work / f"nodes/fp32-{seed}", seed, args.folds)
-        test = [node for node in nodes if node.is_test]
+        test = [node for node in cohort.nodes(seed) if node.is_test]
         comparison = Comparison(model, {node.slide_id: node.label for node in test})
         for node in test:
             comparison.add(node.slide_id, bag_of(node), light[node.rows])

@@ -19,11 +19,11 @@ if TYPE_CHECKING:
     from hemil.mil import Model
 
 # Shares of a slide's tiles that have been embedded after each round. The first two always run.
-SHARES = (0.03, 0.05, 0.1, 0.2, 0.4)
+SHARES = (0.03, 0.05, 0.15, 0.4, 1.0)
 # These show how the estimates are off on this slide, as by its stain.
 N_RANDOM = 32
-# The neighbours of so many top tiles come first.
-N_CENTRES = 6
+# Each round starts with the tiles that now count most, and the neighbours of the first few.
+N_TOP, N_CENTRES = 32, 6
 
 Rows = Int64[np.ndarray, " tile"]
 
@@ -35,8 +35,9 @@ def calls(model: "Model", scores: np.ndarray) -> np.ndarray | None:
 
 
 def _is_settled(model: "Model", now: Prediction, before: Prediction) -> bool:
-    """Whether the last round left the call alone, and every fold makes it."""
-    found = calls(model, np.vstack([now.scores, now.fold_scores, before.scores]))
+    """Whether the last round left the call alone, and it holds halfway to each fold's scores."""
+    halfway = (now.scores + now.fold_scores) / 2
+    found = calls(model, np.vstack([now.scores, halfway, before.scores]))
     return found is None or len(set(found)) == 1
 
 
@@ -64,18 +65,24 @@ def refine(model: "Model", estimate: Bag, embed: Callable[[Rows], Features]) -> 
     def take(rows: Rows) -> None:
         features[rows], screened[rows] = embed(rows), False
 
-    sample = np.random.default_rng(0).choice(n_tiles, N_RANDOM, replace=False)
+    random = np.random.default_rng(0)
+    sample = random.choice(n_tiles, N_RANDOM, replace=False)
     guessed = features[sample]
     take(sample)
-    offset = (features[sample] - guessed).mean(0)
-    np.add(features, offset, out=features, where=screened[:, None])
+    errors = features[sample] - guessed
+    np.add(features, errors.mean(0), out=features, where=screened[:, None])
     before = now = model.predict(bag)
+    by_estimate = _ranked(now)
+    # Estimates vary less than tiles do, which would move a median or a mean of scores.
+    donors = random.permutation(n_tiles) % N_RANDOM
+    for donor, error in enumerate(errors - errors.mean(0)):
+        features[screened & (donors == donor)] += error
     for number, share in enumerate(SHARES):
         if number > 1 and _is_settled(model, now, before):
             break
-        order = _ranked(now)
-        if number:
-            order = np.concatenate([_neighbours(bag, order[~screened[order]][:N_CENTRES]), order])
+        top = _ranked(now)
+        near = _neighbours(bag, top[~screened[top]][:N_CENTRES])[: None if number else 0]
+        order = np.concatenate([top[:N_TOP], near, by_estimate])
         order = order[np.sort(np.unique(order, return_index=True)[1])]
         n_wanted = N_RANDOM + round(share * max(n_tiles, (LEAST_TILES - N_RANDOM) / SHARES[1]))
         rows = order[screened[order]][: n_wanted - np.count_nonzero(~screened)]
