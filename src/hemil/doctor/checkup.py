@@ -27,7 +27,7 @@ warnings.filterwarnings("ignore", "`torch.jit.script` is deprecated", FutureWarn
 _ROW = "  {:<24}{:>12}{:>12}{:>12}  {}"
 
 
-class Findings(NamedTuple):
+class DeviceTable(NamedTuple):
     lines: list[str]
     is_sound: bool
 
@@ -51,12 +51,12 @@ def _peak_gb(device: torch.device) -> float:
     return peak / 1e9
 
 
-def examine(trials: dict[str, Trial], exact: dict[str, Values], threads: int) -> Findings:
+def examine(trials: dict[str, Trial], exact: dict[str, Values], threads: int) -> DeviceTable:
     """Run every trial on the visible device, also after one of them has failed."""
     try:
         try_gpus()
     except HemilError as error:
-        return Findings([f"FAILED. {error}"], False)
+        return DeviceTable([f"FAILED. {error}"], False)
     device, is_sound = pick_device(), True
     lines = [_title(device, threads), _ROW.format("", "tiles/s", "memory, GB", "difference", "")]
     for name, trial in trials.items():
@@ -70,20 +70,20 @@ def examine(trials: dict[str, Trial], exact: dict[str, Values], threads: int) ->
         apart = difference(values, exact[name])
         is_close = apart <= trial.tolerance
         is_sound &= is_close
-        verdict = "ok" if is_close else f"FAILED: over {trial.tolerance:g}"
+        result = "ok" if is_close else f"FAILED: over {trial.tolerance:g}"
         figures = f"{speed:,.{int(speed < 10)}f}", f"{_peak_gb(device):.2f}", f"{apart:.1e}"
-        lines.append(_ROW.format(name, *figures, verdict))
-    return Findings([line.rstrip() for line in lines], is_sound)
+        lines.append(_ROW.format(name, *figures, result))
+    return DeviceTable([line.rstrip() for line in lines], is_sound)
 
 
 def _examine_gpu(
     gpu: str, trials: dict[str, Trial], exact: dict[str, Values], threads: int
-) -> Findings:
+) -> DeviceTable:
     os.environ.update(hardware.showing_only([gpu]))
-    findings = examine(trials, exact, threads)
-    if findings.is_sound and pick_device().type != "cuda":
-        return Findings(["FAILED. It is named as visible, but this machine has no GPU."], False)
-    return findings
+    table = examine(trials, exact, threads)
+    if table.is_sound and pick_device().type != "cuda":
+        return DeviceTable(["FAILED. It is named as visible, but this machine has no GPU."], False)
+    return table
 
 
 def check_devices(encoder: Path | None, threads: int, show: Callable[[str], object]) -> bool:
@@ -101,11 +101,11 @@ def check_devices(encoder: Path | None, threads: int, show: Callable[[str], obje
             **{kind: Aggregating(kind, slides, folder / kind) for kind in KINDS},
         }
         exact = {name: trial.exact() for name, trial in trials.items()}
-        verdicts = []
+        sound = []
 
-        def report(device: str, findings: Findings) -> None:
-            show(f"\n{device}: " + "\n".join(findings.lines))
-            verdicts.append(findings.is_sound)
+        def report(device: str, table: DeviceTable) -> None:
+            show(f"\n{device}: " + "\n".join(table.lines))
+            sound.append(table.is_sound)
 
         report("CPU", examine(trials, exact, threads))
         # A process for each GPU, as in a study. One that crashes takes no other with it.
@@ -120,6 +120,6 @@ def check_devices(encoder: Path | None, threads: int, show: Callable[[str], obje
             try:
                 report(f"GPU {gpu}", future.result())
             except BrokenExecutor:
-                report(f"GPU {gpu}", Findings(["FAILED. Its process crashed."], False))
-    show("\nAll devices agree with the CPU." if all(verdicts) else "\nA device FAILED.")
-    return all(verdicts)
+                report(f"GPU {gpu}", DeviceTable(["FAILED. Its process crashed."], False))
+    show("\nAll devices agree with the CPU." if all(sound) else "\nA device FAILED.")
+    return all(sound)
