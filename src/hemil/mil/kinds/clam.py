@@ -23,6 +23,7 @@ def network() -> type:
         """Gated attention, with a side task: tell the most attended tiles from the least.
 
         With `subtyping`, the heads of the other classes must also reject their most attended tiles.
+        At most half of a small bag is taken as its top tiles, so that none gets both targets.
         A grade, a value or a risk has no side task.
         """
 

@@ -17,7 +17,10 @@ def network() -> type:
     from hemil.mil.aggregator import Aggregator, Scores, Tiles
 
     class Dsmil(Aggregator):
-        """For each class, tiles are weighted by their likeness to the tile that scores highest."""
+        """For each class, tiles are weighted by their likeness to the tile that scores highest.
+
+        Every class has an output, of two as well, and calibration makes them sum to 1.
+        """
 
         any_target = True
 

@@ -1,4 +1,4 @@
-"""Mean pooling, then one linear layer."""
+"""Mean pooling, then one linear layer. No recipe is published, so `paper` is `PAPER` itself."""
 
 from functools import cache
 from typing import ClassVar

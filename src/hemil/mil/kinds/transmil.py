@@ -22,7 +22,7 @@ def network() -> type:
         """Two attention blocks around a PPEG, read out at a class token.
 
         A tile's attention is the token's on it in the last block. Its logits are those of a bag
-        that holds it alone.
+        that holds it alone. As in the original, the result depends on the order of the tiles.
         """
 
         def __init__(self, n_features: int, n_classes: int, width: int = 512) -> None:
