@@ -8,6 +8,7 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+from hemil.commands.run import pipeline_folder
 from hemil.errors import HemilError
 
 if TYPE_CHECKING:
@@ -17,6 +18,7 @@ if TYPE_CHECKING:
 
 SHEET_PATH = Path("config/samples.tsv")
 UNMATCHED_PATH = Path("config/unmatched.tsv")
+PROFILE_PATH = Path("profiles/slurm/config.yaml")
 OUTLINES = ("mask", "annotation")
 ROLES = {
     "slide": "names each slide's file",
@@ -104,7 +106,7 @@ def init_study(
     splits: Sequence[Path] = (),
     **columns: str | None,
 ) -> None:
-    """Write a config and a sheet into `out`, and print what matched and what did not.
+    """Write a config, a sheet and a SLURM profile into `out`, and print what matched.
 
     `columns` are `slide_column` and the like, for each of the `ROLES`.
     """
@@ -146,6 +148,8 @@ def init_study(
     has_folds = any("fold" in row for row in joined.slides.values())
     _write_sheet(out, on_disk, joined, "features" if has_features else "path")
     write_text(out / CONFIG_PATH, _config_text(has_features, entries, has_folds))
+    if not os.path.lexists(out / PROFILE_PATH):
+        write_text(out / PROFILE_PATH, (pipeline_folder() / PROFILE_PATH).read_text())
     for source in sources:
         roles = (f"{role} from '{source.table.columns[i]}'" for role, i in source.roles.items())
         print(f"{source.table.path.name}: {', '.join(roles)}.")
