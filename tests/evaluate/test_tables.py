@@ -175,6 +175,7 @@ def test_outlines_score_the_slides_whose_lesions_are_known(tmp_path):
     assert "1 left out: 'normal' slides with outlines" in tile["note"]
 
 
+@pytest.mark.slow
 def test_evaluation_starts_without_heavy_libraries():
     code = "import sys, hemil.evaluate; print({'torch', 'scipy', 'sklearn'} & set(sys.modules))"
     assert subprocess.check_output([sys.executable, "-c", code], text=True).strip() == "set()"

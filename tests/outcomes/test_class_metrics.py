@@ -199,6 +199,7 @@ def test_intervals_cover_the_truth(n_positive, n_negative, n_slides, auc, most):
     assert covered["auc"] / n_trials <= most
 
 
+@pytest.mark.slow
 def test_intervals_of_macro_means_cover_the_truth():
     truths = values(random_cases(1000, 3, n=100_000), "abc")
     covered = Counter()
