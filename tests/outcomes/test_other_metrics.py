@@ -27,7 +27,7 @@ def test_grades_equal_scikit_learn(seed):
     kappa = sk.cohen_kappa_score(cases.y, called, weights="quadratic")
     assert found.values()["kappa"] == pytest.approx(kappa) == found.influence().value
     assert found.values()["mae"] == pytest.approx(sk.mean_absolute_error(cases.y, called))
-    assert set(found.values()) == set(task.metric_names)
+    assert {*found.values(), "single_accuracy"} == set(task.metric_names)  # No set has one class.
 
 
 @pytest.mark.parametrize("seed", range(3))
