@@ -12,6 +12,7 @@ import slide_samples as samples
 from browsing import chromium, reader_of, serving
 from made_up_study import MARKUP
 from PIL import Image
+from viewed_targets import LONG_ID, make_targets
 
 from hemil.cohort import SlideRow, Study, load_study
 from hemil.commands.view import read_study
@@ -395,3 +396,65 @@ def test_errors_name_their_cause(page, own_study):
         page.context.set_offline(False)
         expect(page.locator("#warnings")).to_be_hidden()
         allow_refusals(page)
+
+
+@pytest.fixture(scope="module")
+def targets(tmp_path_factory):
+    """The URL of a study with four targets, and a reader of one slide's row of predictions."""
+    source = make_targets(tmp_path_factory.mktemp("targets"))
+
+    def predicted(target, number):
+        return read_table(source.results.for_target(target).root / "predictions.tsv")[number]
+
+    with serving(lambda: source) as server:
+        yield server.url, predicted
+
+
+def test_each_kind_of_target_shows_its_own_prediction_and_layers(page, targets):
+    url, predicted = targets
+    text, layers = page.locator("#prediction"), page.locator("#layer option")
+    page.goto(f"{url}#slide={LONG_ID.format(0)}")
+    expect(text).to_contain_text(f"threshold {float(predicted('type', 0)['threshold']):.3f}")
+    expect(text).to_contain_text("training slide, out of fold")
+    expect(layers).to_have_text(["Evidence for b", "Evidence for a", "Attention", "None"])
+
+    page.select_option("#target", "grade")
+    expect(text).to_contain_text(f"label G1 · predicted {predicted('grade', 0)['predicted']}")
+    unsure = next(n for n in range(48) if "|" in predicted("grade", n)["set"])
+    row(page, LONG_ID.format(unsure)).click()
+    expect(text).to_contain_text(re.compile(predicted("grade", unsure)["set"].replace("|", ".+")))
+    page.go_back()
+
+    page.select_option("#target", "hrd")
+    value, low, high = (float(predicted("hrd", 0)[key]) for key in ("predicted", "low", "high"))
+    expect(text).to_contain_text(f"measured 20 · predicted {value:.3g} ({low:.3g} to {high:.3g})")
+
+    page.select_option("#target", "os")
+    page.reload()
+    expect(text).to_contain_text(f"censored at 100 days · {predicted('os', 0)['risk_group']} risk")
+    expect(page.locator("#warnings")).to_be_hidden()
+    expect(layers).to_contain_text(["both ways", "lower risk", "higher risk"])
+    expect(page.locator("#legend")).to_contain_text(re.compile("lower risk.*higher risk"))
+    page.keyboard.press("n")
+    expect(page.locator("#readout")).to_contain_text("1.00 for higher risk")
+    page.select_option("#layer", "Evidence for lower risk")
+    page.keyboard.press("n")
+    expect(page.locator("#readout")).to_contain_text("Tile 1 of")
+    expect(page.locator("#legend-name")).to_have_text("Evidence for lower risk")
+    expect(page.locator("#legend-screened")).to_be_hidden()
+
+    row(page, LONG_ID.format(47)).click()
+    expect(page.locator("#legend-screened")).to_be_visible()
+    page.keyboard.press("n")
+    expect(page.locator("#readout")).to_contain_text("screened only")
+
+
+def test_long_ids_are_whole_on_a_wide_screen_and_a_phone(page, targets):
+    is_cut = """() => [...document.querySelectorAll("html, h1, #prediction, #slides span")]
+        .some((each) => each.scrollWidth > each.clientWidth)"""
+    page.goto(f"{targets[0]}#slide={LONG_ID.format(47)}&target=os")
+    expect(page.locator("h1")).to_have_text(LONG_ID.format(47))
+    for width in (1100, 360):
+        page.set_viewport_size({"width": width, "height": 700})
+        assert not page.evaluate(is_cut)
+        assert page.locator("#stage").bounding_box()["height"] > 250

@@ -136,7 +136,7 @@ def test_models_for_another_question_are_kept_with_their_tables(any_study, caplo
     assert list(files(results / "figures")) == ["mine.svg"]
 
 
-def test_another_label_keeps_the_models_and_the_viewer_shows_the_one_that_ran(study, capsys):
+def test_another_label_keeps_the_models(study):
     def add_column(rows):
         for number, row in enumerate(rows):
             row["other"] = ("normal", "tumor")[number // 2 % 2]

@@ -9,6 +9,7 @@ from hemil.errors import HemilError
 
 if TYPE_CHECKING:
     from hemil.cohort import Study
+    from hemil.config import Config
     from hemil.report.viewer import Source
     from hemil.store import Results
 
@@ -41,8 +42,21 @@ def _replaced(study: "Study", results: "Results", prints: dict[str, dict[str, st
     return {slide_id for slide_id, (path, _) in expected.items() if path in changed}
 
 
+def _outdated(config: "Config", results: "Results", inputs: list[Path]) -> set[str]:
+    """Return the targets whose predictions a run would redo, if an input has been saved since."""
+    # A study that cannot be planned, as for want of one slide, can still be viewed.
+    with contextlib.suppress(HemilError, FileNotFoundError):
+        if max(path.stat().st_mtime for path in inputs) > results.plan.stat().st_mtime:
+            from hemil.stages.collect_predictions import CollectPredictions
+            from hemil.stages.planner import make_plan
+
+            plan = make_plan(config)
+            return {name for name in plan.views if not plan.made(CollectPredictions.name(name))}
+    return set()
+
+
 def read_study() -> "Source":
-    """Read the study in the working folder."""
+    """Read the study in the working folder, or what `hemil predict` has written there."""
     from hemil.config import CONFIG_PATH, load_config
     from hemil.demo import resolve
     from hemil.report.viewer import Source
@@ -59,14 +73,15 @@ def read_study() -> "Source":
         raise HemilError(
             f"{CONFIG_PATH} names no `samples`, and the demo has not been run. Name a sheet there."
         )
-    study = open_study(config, results)
+    study, inputs = open_study(config, results), [CONFIG_PATH, *config.samples]
     prints = read_provenance(results.study_root).get("fingerprints", {})
     return Source(
         {name: study.for_target(name) for name in study.targets},
         results,
         config.evaluation.lesion_classes,
-        inputs=[CONFIG_PATH, *config.samples],
+        inputs,
         replaced=_replaced(study, results, prints),
+        outdated=_outdated(config, results, inputs),
     )
 
 
@@ -80,6 +95,11 @@ def run(args: argparse.Namespace) -> int:
     if not folder.is_dir():
         raise HemilError(f"There is no folder {folder}. Name the folder of a study.")
     if not (folder / CONFIG_PATH).exists() and not read_predicted(Results(folder)):
+        if Results(folder).model_fingerprints.exists():
+            raise HemilError(
+                f"{folder} does not say where its slides are. Run the same `hemil predict` again, "
+                "which keeps the work that is done."
+            )
         above = [each for each in folder.absolute().parents if (each / CONFIG_PATH).exists()]
         raise HemilError(
             f"{folder} is neither a study, which has {CONFIG_PATH}, nor the --out of `hemil "

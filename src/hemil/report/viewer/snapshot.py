@@ -35,9 +35,7 @@ class Snapshot:
         self.target = cache(self._read_target)
 
     def _read_target(self, number: int) -> Target:
-        name, source = self.targets[number], self._source
-        results = self._results.for_target(name)
-        return Target(source.targets[name], results, source.replaced, self._exclusions)
+        return Target(self._source, self.targets[number], self._exclusions)
 
     def _is_as_run(self, slide: int) -> bool:
         return self.slides[slide].slide_id not in self._source.replaced

@@ -20,6 +20,8 @@ class Source:
     """The config and sheets. If one changes, or the results do, the study is read again."""
     replaced: Collection[str] = ()
     """The slides whose files are no longer those that the results were made from."""
+    outdated: Collection[str] = ()
+    """The targets whose predictions a run would now redo."""
 
     @property
     def watched(self) -> list[Path]:

@@ -8,14 +8,15 @@ from zipfile import BadZipFile
 
 import pandas as pd
 
-from hemil.cohort import SlideRow, Study
+from hemil.cohort import SlideRow
 from hemil.errors import HemilError
 from hemil.evaluate.predictions import Model
 from hemil.outcomes import Calibration, Task, load_calibration
 from hemil.outcomes.figures import Row, figures_for
 from hemil.report.layers import EVIDENCE, Layer, Ramp, attention_layer, evidence_layer
 from hemil.report.predictions import typed_predictions
-from hemil.store import Prediction, Results, read_json, read_prediction, read_table
+from hemil.report.viewer.source import Source
+from hemil.store import Prediction, read_json, read_prediction, read_table
 from hemil.wording import decimals, listed, significant
 
 DECIMALS = 8
@@ -26,11 +27,11 @@ N_NAMED = 3
 class Target:
     """Predictions are shown beside the outcomes of their own run, never beside later ones."""
 
-    def __init__(
-        self, study: Study, results: Results, replaced: Collection[str], run_ids: Collection[str]
-    ) -> None:
-        self._study, self._results = study, results
-        self._replaced, self._run_ids = replaced, run_ids
+    def __init__(self, source: Source, name: str, run_ids: Collection[str]) -> None:
+        """`run_ids` are the slides that the last run knew of."""
+        study, results = source.targets[name], source.results.for_target(name)
+        self._study, self._results, self._run_ids = study, results, run_ids
+        self._replaced, self._is_outdated = source.replaced, name in source.outdated
         self._slides = [slide for slide in study.slides if slide.path]
         table = results.root / "predictions.tsv"
         self._rows: dict[Model, list[dict[str, str]]] = defaultdict(list)
@@ -68,13 +69,14 @@ class Target:
         if gone := sorted(as_run.keys() - {slide.slide_id for slide in self._study.slides}):
             changed["no longer listed"] = gone
         found = "; ".join(f"{what}: {listed(ids, N_NAMED)}" for what, ids in changed.items())
+        found = found or "the config or a sheet has changed"
         warning = f"These results are out of date ({found}). Run again to renew them."
         return {
             "title": self._figures.title,
             "models": [{"id": "/".join(model), "name": str(model)} for model in self.models],
             "scoreName": self._figures.score_name,
             "mistakeRule": f"Mistakes are the slides {self._figures.mistake_rule}.",
-            "warnings": [warning] * bool(changed),
+            "warnings": [warning] if changed or (self._is_outdated and self.models) else [],
             "slides": slides,
         }
 

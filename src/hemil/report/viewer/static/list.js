@@ -123,13 +123,9 @@ export class SlideList {
     ];
     const about = [slide.outcome, isTraining(slide) ? "training" : slide.split];
     if ($("cohort").length > 2) about.push(slide.cohort);
-    const button = element("button");
-    button.append(
-      element("span", slide.id),
-      element("span", prediction?.scoreText),
-      element("small", about.filter(Boolean).join(" · ")),
-      element("small", marks.filter(Boolean).join(" "), prediction?.mistake ? "wrong" : ""),
-    );
+    const [button, small] = [element("button"), element("small", about.filter(Boolean).join(" · "))];
+    small.append(element("b", marks.filter(Boolean).join(" "), prediction?.mistake ? "wrong" : ""));
+    button.append(element("span", slide.id), element("span", prediction?.scoreText), small);
     button.tabIndex = isStop ? 0 : -1;
     button.onclick = () => this.onChoose(slide);
     if (slide === this.current) button.setAttribute("aria-current", "true");
