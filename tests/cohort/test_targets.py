@@ -154,6 +154,7 @@ def test_all_bad_rows_are_named_at_once(tmp_path):
         ({"targets": ["TP35"]}, "no column 'TP35'"),
         ({"targets": [{"name": "TP53", "kind": "ordinal"}]}, "List its `classes`"),
         ({"targets": [{"name": "grade", "sensitivity": 0.9}]}, "needs two classes"),
+        ({"targets": ["TP53"], "subgroups": ["site"]}, "no column 'site'"),
         ({"targets": ["TP53"], "covariates": ["slide_id"]}, "another text for most patients"),
     ],
 )

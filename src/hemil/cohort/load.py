@@ -64,14 +64,15 @@ def _read(config: Config) -> Sheets:
     if not config.samples:
         raise HemilError("The config names no sheet. Add `samples: [config/samples.tsv]`.")
     sheets = read_sheets(config.samples, config.named_targets, config.covariates, config.subgroups)
-    problems = []
+    problems, filled = [], {column for row in sheets.rows for column in row.covariates}
     for column, notes in sheets.absent.items():
-        if len(notes) < len(config.samples) or column == config.label:
-            sheets.notes += notes
-        elif column_key(column) not in OWN_COLUMNS or not any(
-            column in row.covariates for row in sheets.rows
-        ):
+        is_nowhere = len(notes) == len(config.samples)
+        if column in (*config.covariates, *config.subgroups) and column not in filled:
+            problems += notes or [f"Column '{column}' is empty. Fill it in, or do not name it."]
+        elif is_nowhere and column not in (config.label, *filled):
             problems += notes
+        elif column_key(column) not in OWN_COLUMNS:
+            sheets.notes += notes
     refuse(problems)
     return sheets
 

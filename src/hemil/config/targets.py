@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any, Self
 from pydantic import ConfigDict, model_validator
 
 from hemil.config.base import Name, Settings, suggest
+from hemil.spelling import value_key
 
 if TYPE_CHECKING:
     from hemil.outcomes import Task
@@ -38,7 +39,7 @@ class TargetSettings(Settings):
         if cls is not TargetSettings or not isinstance(data, str | int | dict):
             return validate(data)
         entry = dict(data) if isinstance(data, dict) else {"name": data}
-        known, kind = kinds(), str(entry.get("kind", "classes")).lower()
+        known, kind = kinds(), value_key(str(entry.get("kind", "classes")))
         if kind not in known:
             raise ValueError(f"unknown kind '{entry['kind']}'. {suggest(kind, known)}")
         if "kind" in entry:
@@ -77,4 +78,8 @@ class ColumnSettings(TargetSettings):
 def _folder_name(name: str) -> str:
     """Make `ER_status` of `ER status`."""
     plain = unicodedata.normalize("NFKD", name).encode("ascii", "ignore").decode()
-    return re.sub(r"[^A-Za-z0-9._-]+", "_", plain).strip("_") or name
+    if not (folder := re.sub(r"[^A-Za-z0-9._-]+", "_", plain).lstrip("._-").rstrip("_")):
+        raise ValueError(
+            f"'{name}' cannot name a folder. Give a `name` in Latin letters; `column` may be any."
+        )
+    return folder

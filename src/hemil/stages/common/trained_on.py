@@ -47,7 +47,7 @@ def without_training_patients(plan: StudyPlan, folder: Path) -> Study:
     if not (folder / TRAINED_ON).exists():
         text = (
             "This model does not record its training slides, so make sure that none of these "
-            "patients was among them. Running its study again adds the record."
+            "patients was among them. In its study, `--forcerun save_model` adds the record."
         )
         unknown = StudyWarning("The training patients are unknown", text)
         return replace(study, warnings=[unknown, *study.warnings])
