@@ -9,10 +9,11 @@ from scipy.stats import kruskal
 from sheet_factory import places, study_of
 
 from hemil.cohort import Study
+from hemil.cohort.external import external_study
 from hemil.cohort.summary import describe_study
 from hemil.config import parse_config
 from hemil.errors import HemilError
-from hemil.outcomes import Regression, Survival
+from hemil.outcomes import Classes, Regression, Survival
 from hemil.outcomes.numbers import read_numbers
 from hemil.outcomes.reading import reader_for
 from hemil.outcomes.survival.events import read_event
@@ -127,6 +128,25 @@ def test_a_column_of_censorship_gives_the_same_outcomes_as_its_events(tmp_path):
 
     assert outcomes(study, "other") == outcomes(study, "os")
     assert reader_for(study.for_target("other").task).settings.censored == "censorship"
+
+
+def test_yamls_true_is_the_sheets_yes_and_a_saved_class_keeps_its_name(tmp_path):
+    rows = [row | {"flag": ["no", "Yes"][row["os_event"]]} for row in cohort(40)]
+
+    study = study_with(tmp_path, rows, {"name": "flag", "classes": [False, True], "positive": True})
+
+    assert (study.classes, study.positive) == (["no", "Yes"], "Yes")
+    saved = Classes(name="flag", classes=["False", "True"], positive="True")
+    external = external_study(saved, [], [tmp_path / "cohort0.tsv"], [])
+    assert [s.outcome for s in external.slides] == [str(bool(row["os_event"])) for row in rows]
+
+
+def test_follow_up_that_only_the_dead_have_is_warned_of_in_red(tmp_path):
+    rows = [row if row["os_event"] else row | {"os_days": ""} for row in cohort(60)]
+
+    warnings = study_with(tmp_path, rows, OS).all_warnings
+
+    assert [each.title for each in warnings if each.serious] == ["Incomplete follow-up"]
 
 
 def test_all_bad_rows_are_named_at_once(tmp_path):

@@ -25,7 +25,7 @@ def describe_estimate(slides: list[tuple[float, bool]], config: Config) -> list[
     n_tiles = sum(max(1, area * per_um2) for area, _ in slides)
     n_training = sum(max(1, area * per_um2) for area, is_training in slides if is_training)
     encoders = [encoder for encoder in config.encoders if encoder.kind != "imported"]
-    n_models = len(encoders) * len(config.aggregators)
+    n_models = len(encoders) * len(config.aggregators) * len(config.named_targets)
     pretraining_s = PRETRAIN_PASSES * sum(
         encoder.n_pretraining_tiles(n_training) * _tile_s(encoder, config) for encoder in encoders
     )

@@ -7,7 +7,6 @@ from pathlib import Path
 from hemil.cohort.checks import outcome_warnings, patient_warnings
 from hemil.cohort.sheets import group_rows, read_sheets
 from hemil.cohort.study import SlideRow, Study
-from hemil.config import TargetSettings
 from hemil.errors import refuse
 from hemil.outcomes import Task
 from hemil.spelling import name_key
@@ -18,7 +17,7 @@ def external_study(
     task: Task, covariates: Sequence[str], sheets: list[Path], files: list[SlideRow]
 ) -> Study:
     """Return the rows of the sheets, and `files`. The sheets' own splits do not count."""
-    read = read_sheets(sheets, {"": TargetSettings.of(task)}, covariates)
+    read = read_sheets(sheets, {"": task}, covariates)
     reader = read.readers[""]
     slides = [
         row.but(outcome=outcome, split="unlabelled" if outcome is None else "test", fold=None)
@@ -29,8 +28,9 @@ def external_study(
     ]
     refuse(list(_repeats(slides)), "the slides")
     study = Study(sorted(slides, key=lambda slide: slide.slide_id), task, n_folds=0)
+    lead = "Slides with no outcome are predicted, and get no metrics: "
     absent = [note for column in reader.settings.columns for note in read.absent[column]]
-    warnings = [*reader.warnings, *(StudyWarning("From the sheets", note) for note in absent)]
+    warnings = [*reader.warnings, *(StudyWarning("No outcome", lead + note) for note in absent)]
     if reader.outcomes:
         warnings += [*patient_warnings(study.slides), *outcome_warnings(study)]
     return replace(study, warnings=warnings)

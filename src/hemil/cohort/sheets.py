@@ -17,6 +17,7 @@ from hemil.cohort.rows import RowReader
 from hemil.cohort.study import SlideRow
 from hemil.config import TargetSettings
 from hemil.errors import HemilError, refuse
+from hemil.outcomes import Task
 from hemil.outcomes.reading import Entry, Reader, reader_for
 from hemil.spelling import label_key, looks_missing, name_key, spell_alike, value_key
 from hemil.wording import quoted
@@ -31,9 +32,9 @@ Key = TypeVar("Key", bound=Hashable)
 
 @dataclass
 class Sheets:
-    rows: list[SlideRow] = field(default_factory=list)
+    rows: list[SlideRow]
     """Sorted by id. Their outcomes are with the readers."""
-    readers: dict[str, Reader[Any]] = field(default_factory=dict)
+    readers: dict[str, Reader[Any]]
     notes: list[str] = field(default_factory=list)
     """On columns that were taken or ignored."""
     absent: dict[str, list[str]] = field(default_factory=dict)
@@ -42,14 +43,15 @@ class Sheets:
 
 def read_sheets(
     paths: Iterable[Path | str],
-    targets: Mapping[str, TargetSettings] | None = None,
+    targets: Mapping[str, TargetSettings | Task] | None = None,
     covariates: Sequence[str] = (),
     subgroups: Sequence[str] = (),
 ) -> Sheets:
     """Read all sheets, or raise one error that lists every problem."""
-    files, targets = [Path(path) for path in paths], targets or {}
-    outcomes = [column for target in targets.values() for column in target.columns]
-    sheets = Sheets(absent={column: [] for column in [*outcomes, *covariates, *subgroups]})
+    files = [Path(path) for path in paths]
+    readers = {name: reader_for(target) for name, target in (targets or {}).items()}
+    outcomes = [column for reader in readers.values() for column in reader.settings.columns]
+    sheets = Sheets([], readers, absent={name: [] for name in [*outcomes, *covariates, *subgroups]})
     problems: list[str] = []
     header: list[str] = []
     read: list[tuple[SlideRow, int, dict[str, str]]] = []
@@ -81,10 +83,9 @@ def read_sheets(
         Entry(row.slide_id, row.patient_id, row.place, number, row.split == "test", cells)
         for row, (_, number, cells) in zip(rows, read, strict=True)
     ]
-    for name, settings in targets.items():
-        sheets.readers[name] = reader_for(settings)
-        sheets.readers[name].read(entries, header)
-        problems += sheets.readers[name].problems
+    for target in readers.values():
+        target.read(entries, header)
+        problems += target.problems
     rows = add_covariates(rows, entries, covariates, subgroups, problems)
     refuse([*dict.fromkeys(problems), *_repeats(rows), *_straddlers(rows)])
     sheets.rows = sorted(rows, key=lambda row: row.slide_id)

@@ -74,15 +74,17 @@ class Reader(ABC, Generic[Own]):
 
     noun: ClassVar[str] = "outcome"
 
-    def __init__(self, settings: Own) -> None:
+    def __init__(self, settings: Own, is_trained: bool = False) -> None:
         self.settings = settings
+        self.is_trained = is_trained
+        """Whether a model exists, so that the sheets cannot change the task."""
         self.outcomes: dict[str, Outcome] = {}
         """By slide, once read."""
         self.problems: list[str] = []
         self.warnings: list[StudyWarning] = []
 
-    def warn(self, title: str, text: str) -> None:
-        self.warnings.append(StudyWarning(title, text))
+    def warn(self, title: str, text: str, serious: bool = False) -> None:
+        self.warnings.append(StudyWarning(title, text, serious))
 
     @abstractmethod
     def read(self, entries: list[Entry], header: list[str]) -> None:
@@ -123,4 +125,5 @@ class Reader(ABC, Generic[Own]):
 
 def reader_for(target: TargetSettings | Task) -> Reader[Any]:
     settings = TargetSettings.of(target) if isinstance(target, Task) else target
-    return resolve_name(f"{TASKS[settings.kind].__module__}.reading:READER")(settings)
+    reader = resolve_name(f"{TASKS[settings.kind].__module__}.reading:READER")
+    return reader(settings, is_trained=isinstance(target, Task))

@@ -28,8 +28,8 @@ _NUMBERED = re.compile(
 class ClassReader(Reader[Any]):
     noun = "label"
 
-    def __init__(self, settings: Any) -> None:
-        super().__init__(settings)
+    def __init__(self, settings: Any, is_trained: bool = False) -> None:
+        super().__init__(settings, is_trained)
         self.classes: list[str] = settings.classes or []
 
     def read(self, entries: list[Entry], header: list[str]) -> None:
@@ -56,7 +56,8 @@ class ClassReader(Reader[Any]):
         """Return the listed class of each value that has one."""
         found = {name: find_class(name, counts) for name in self.classes}
         # A class keeps the config's spelling, unless that is YAML's `True` for the sheet's `yes`.
-        found = {v if v and name in ("True", "False") else name: v for name, v in found.items()}
+        flags = () if self.is_trained else ("True", "False")
+        found = {value if value and name in flags else name: value for name, value in found.items()}
         self.classes = list(found)
         classes = {value: name for name, value in found.items() if value}
         if others := sorted(name for name in counts.keys() - classes if not looks_missing(name)):

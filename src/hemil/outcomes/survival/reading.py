@@ -69,6 +69,7 @@ class SurvivalReader(Reader[SurvivalSettings]):
                 f"Only one of {time_column} and {event_column} is filled in for "
                 f"{counted(n_partial, 'slide')}, left unlabelled. A patient with no "
                 "event needs the time of the last follow-up.",
+                serious=n_partial > len(self.outcomes) / 10,
             )
 
     def task(self, training: Slides) -> Survival:
