@@ -86,6 +86,20 @@ def test_survival_is_validated_from_the_models_own_columns(trained, tmp_path):
         assert read_study().targets[""].slides[0].outcome == (rows[0]["days"], False)
 
 
+def test_a_model_with_no_record_is_checked_against_the_study_that_it_lies_in(trained, tmp_path):
+    model = tmp_path / "results/models/imported/linear"
+    shutil.copytree(trained / "results/targets/size/models/imported/linear", model)
+    (model / "trained_on.json").unlink()
+    for name in ("splits.tsv", "provenance.json"):
+        shutil.copy(trained / "results" / name, tmp_path / "results")
+    sheet, out = trained / "cohort/samples.tsv", tmp_path / "out"
+
+    assert main(["predict", str(model), str(sheet), "--out", str(out)]) == 0
+
+    assert {row["split"] for row in read_table(out / "predictions.tsv")} == {"unlabelled"}
+    assert not (out / "metrics.tsv").exists()
+
+
 def test_training_patients_are_left_out_and_a_sheet_with_no_outcomes_leaves_no_metrics(
     trained, tmp_path
 ):

@@ -11,28 +11,50 @@ from hemil.cohort.rows import TCGA_PATIENT
 from hemil.engine.fingerprints import digest
 from hemil.spelling import value_key
 from hemil.stages.common.plan import StudyPlan
-from hemil.store import read_json, write_json
+from hemil.store import read_json, read_table, write_json
 from hemil.warning import StudyWarning
 from hemil.wording import counted, quoted
 
 TRAINED_ON = "trained_on.json"
+Fingerprints = dict[str, dict[str, str]]
 
 
-def _files(plan: StudyPlan, slide: SlideRow) -> set[str]:
-    prints = plan.fingerprints[slide.slide_id]
-    return {prints[column] for column in ("path", "features") if column in prints}
+def _files(prints: Fingerprints, slide: SlideRow) -> set[str]:
+    return {each for key, each in prints[slide.slide_id].items() if key in ("path", "features")}
 
 
 def _patient(slide: SlideRow) -> str:
     return digest(value_key(slide.patient_id))
 
 
-def note_training(plan: StudyPlan, slides: list[SlideRow], folder: Path) -> None:
-    record = {
-        "files": sorted(set().union(*(_files(plan, slide) for slide in slides))),
+def _record(prints: Fingerprints, slides: list[SlideRow]) -> dict[str, list[str]]:
+    return {
+        "files": sorted(set().union(*(_files(prints, slide) for slide in slides))),
         "patients": sorted({_patient(slide) for slide in slides if slide.patient_is_known}),
     }
-    write_json(folder / TRAINED_ON, record)
+
+
+def note_training(plan: StudyPlan, slides: list[SlideRow], folder: Path) -> None:
+    write_json(folder / TRAINED_ON, _record(plan.fingerprints, slides))
+
+
+def _read(folder: Path) -> dict[str, list[str]] | None:
+    """A model of an earlier hemil has no record, but may still lie among its study's results."""
+    if (folder / TRAINED_ON).exists():
+        return read_json(folder / TRAINED_ON)
+    root = folder.resolve().parent.parent.parent
+    splits, provenance = root / "splits.tsv", root / "provenance.json"
+    if not (
+        folder.resolve().is_relative_to(root / "models") and splits.exists() and provenance.exists()
+    ):
+        return None
+    prints = read_json(provenance).get("fingerprints", {})
+    slides = [
+        SlideRow(row["slide_id"], row["patient_id"], "")
+        for row in read_table(splits)
+        if row["split"] in ("train", "val") and row["slide_id"] in prints
+    ]
+    return _record(prints, slides) if slides else None
 
 
 def without_training_patients(plan: StudyPlan, folder: Path) -> Study:
@@ -44,16 +66,16 @@ def without_training_patients(plan: StudyPlan, folder: Path) -> Study:
     labelled = [slide for slide in study.slides if slide.outcome is not None]
     if not labelled:
         return study
-    if not (folder / TRAINED_ON).exists():
+    if (saved := _read(folder)) is None:
         text = (
             "This model does not record its training slides, so make sure that none of these "
             "patients was among them. In its study, `--forcerun save_model` adds the record."
         )
         unknown = StudyWarning("The training patients are unknown", text)
         return replace(study, warnings=[unknown, *study.warnings])
-    record = {key: set(hashes) for key, hashes in read_json(folder / TRAINED_ON).items()}
+    record = {key: set(hashes) for key, hashes in saved.items()}
     named = {s.patient_id for s in labelled if _patient(s) in record["patients"]}
-    seen = {s.patient_id for s in study.slides if _files(plan, s) & record["files"]}
+    seen = {s.patient_id for s in study.slides if _files(plan.fingerprints, s) & record["files"]}
     seen |= set(filter(TCGA_PATIENT.fullmatch, named))
     warnings = []
     if left_out := [slide for slide in labelled if slide.patient_id in seen]:
