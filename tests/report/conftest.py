@@ -33,7 +33,7 @@ def targets_study(tmp_path_factory):
     """A target of each kind, of which the classes are noise, with all their reports."""
     made = make_study(
         tmp_path_factory.mktemp("targets"),
-        with_outcomes(rows_of(150)),
+        [row | {"site": f"{row['grade']}-{row['age'] % 3}"} for row in with_outcomes(rows_of(150))],
         weak=["noise"],
         targets=[{"name": "noise", "sensitivity": 0.9}, *TARGETS],
         covariates=["age", "sex"],

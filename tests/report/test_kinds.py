@@ -47,11 +47,12 @@ def test_the_image_is_set_beside_the_clinical_model(targets_study):
 
     text = section(made, "clinical")
 
-    assert "Cross-validation: the image adds to them" in text
+    assert "The covariates are age and sex." in text
+    assert "Cross-validation: yes, with" in text
     for aggregator in ("clinical", "gat", "gat+clinical"):
         assert metric(made, "c_index", aggregator=aggregator) in text
     assert metric(made, "adjusted_hazard_ratio") in text
-    assert "the image adds" not in section(noise, "clinical")
+    assert ": yes" not in section(noise, "clinical")
     assert section(made, "models") is None
 
 

@@ -13,7 +13,7 @@ pytestmark = pytest.mark.slow
 
 LONG = "pathology_archive_diagnostic_B34C267BCAAA4AB6x{:04d}x276C26F997A1"
 EXCLUDED = [LONG.format(number) for number in (1, 3, 5)]
-PHONE, PAPER = 360, 688
+PHONE, TABLET, PAPER = 360, 768, 688
 """Widths in CSS pixels; paper is A4 less its margins."""
 CUT_OFF = """all => all
     .filter(each => each.checkVisibility())
@@ -69,14 +69,15 @@ def every_report(awkward, targets_study):
     return [report.as_uri() for report in reports]
 
 
-def test_nothing_runs_off_a_phone(page, every_report):
-    page.set_viewport_size({"width": PHONE, "height": 700})
+def test_nothing_runs_off_a_phone_or_a_tablet(page, every_report):
     for report in every_report:
         page.goto(report)
         page.eval_on_selector_all("details", "all => all.forEach(each => each.open = true)")
+        for width in (PHONE, TABLET):
+            page.set_viewport_size({"width": width, "height": 700})
 
-        assert page.evaluate("document.documentElement.scrollWidth") <= PHONE
-        assert page.eval_on_selector_all(WHOLE, CUT_OFF) == []
+            assert page.evaluate("document.documentElement.scrollWidth") <= width
+            assert page.eval_on_selector_all(WHOLE, CUT_OFF) == []
 
 
 def test_paper_has_every_column_and_every_closed_section(page, every_report):

@@ -165,7 +165,7 @@ def test_patients_are_counted_and_not_their_slides(tmp_path):
 
     text = warnings_of(make_study(tmp_path, rows))["Few patients"].text
 
-    assert "Test has 10 in normal and 10 in tumor" in text
+    assert "Test has 10 labelled normal and 10 labelled tumor" in text
 
 
 def test_exclusions_flags_and_bags_with_no_coordinates_are_counted(tmp_path):

@@ -52,10 +52,12 @@ class Section(NamedTuple):
 class Figures(ABC):
     """A kind's wording and plots. `cases` are labelled rows of one model's predictions."""
 
+    metric_word: ClassVar[str]
+    """The headline metric's name within a sentence."""
     metric_meaning: ClassVar[str]
     plots_caption: ClassVar[str]
     mistake_rule: ClassVar[str]
-    """Completes "Mistakes are the slides ...", by the columns of `predictions.tsv`."""
+    """Completes "These are the slides ..."."""
     evidence_meaning: ClassVar[str] = (
         "Red tiles raise the prediction and blue tiles lower it, on one scale for all slides."
     )

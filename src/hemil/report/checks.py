@@ -40,7 +40,7 @@ def find_warnings(evaluation: Evaluation) -> list[StudyWarning]:
 
 
 def _with_score(evaluation: Evaluation, scope: Scope) -> str:
-    return f"{evaluation.name(scope)}, {evaluation.metric_name} {evaluation.score(scope)}"
+    return f"{evaluation.name(scope)}, {evaluation.figures.metric_word} {evaluation.score(scope)}"
 
 
 def _quoted(evaluation: Evaluation) -> list[Scope]:
@@ -77,9 +77,10 @@ def _confounding(evaluation: Evaluation) -> Iterator[StudyWarning]:
     held_out, shared = evaluation.score(scope), evaluation.score(evaluation.largest("val"))
     if held_out and shared:
         serious = shared.value - held_out.value > NO_COST * (1 - evaluation.task.chance)
+        metric, cost = evaluation.figures.metric_word, ", so that costs next to nothing"
         result = (
-            f"With whole {source}s held out the {evaluation.metric_name} is {held_out}, against "
-            f"{shared} with {source}s shared{'' if serious else ', so that costs next to nothing'}."
+            f"With whole {source}s held out the {metric} is {held_out}, against {shared} with "
+            f"{source}s shared{'' if serious else cost}."
         )
         worst, score = next(iter(elsewhere(evaluation).items()))
         if worst != scope:
@@ -97,14 +98,13 @@ def _chance_on_folds(evaluation: Evaluation) -> Iterator[StudyWarning]:
     if evaluation.may_be_chance(scope):
         yield StudyWarning(
             "No better than chance on its own folds",
-            f"{_with_score(evaluation, scope)}. Guessing gives {chance:g}, and that is not ruled "
-            "out. Nothing shows that the "
+            f"{_with_score(evaluation, scope)}. Guessing gives {chance:g}. Nothing shows that the "
             "model learnt the target: do not rely on its predictions or heatmaps, whatever a test "
             "split gives.",
             serious=True,
         )
     if others := [str(m) for m in evaluation.models[1:] if evaluation.may_be_chance(scope, m)]:
-        text = f"{listed(others)}: guessing, which gives {chance:g}, is not ruled out."
+        text = f"{listed(others)}: not shown to beat guessing, which gives {chance:g}."
         yield StudyWarning("Other models are no better than chance on their folds", text)
 
 
@@ -114,7 +114,7 @@ def _chance(evaluation: Evaluation) -> Iterator[StudyWarning]:
         yield StudyWarning(
             "Not shown to be better than chance",
             f"{'; '.join(_with_score(evaluation, scope) for scope in scopes)}. Guessing gives "
-            f"{evaluation.task.chance:g}, and these cases do not rule it out.",
+            f"{evaluation.task.chance:g}, and these cases show nothing better.",
             serious=evaluation.headline in scopes,
         )
 
@@ -124,7 +124,7 @@ def _no_test(evaluation: Evaluation) -> Iterator[StudyWarning]:
         return
     title, text = "There is no test split", ""
     if evaluation.tests:
-        title = f"The test slides give no {evaluation.metric_name}"
+        title = f"The test slides give no {evaluation.figures.metric_word}"
         text = "Their outcomes are too few, or all alike. "
     if evaluation.headline:
         text += (
@@ -191,7 +191,7 @@ def _subgroup_gaps(evaluation: Evaluation) -> Iterator[StudyWarning]:
     """Look out of fold and on test, and so ask of each twice the evidence."""
     scopes = set(filter(None, map(evaluation.largest, ("val", "test"))))
     gaps = [
-        f"{evaluation.name(scope)}: by {row['column']}, the {evaluation.metric_name} is "
+        f"{evaluation.name(scope)}: by {row['column']}, the {evaluation.figures.metric_word} is "
         f"{float(row['gap']):.3f} lower for {row['worst_group']} than for {row['best_group']}."
         for row in evaluation.table("subgroup_comparisons.tsv")
         if (Model.of(row), row["level"]) == (evaluation.lead, evaluation.level)

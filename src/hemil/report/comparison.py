@@ -51,7 +51,8 @@ def compare_models(evaluation: Evaluation) -> Comparison | None:
     beaten = [str(m) for m in others if (gap := gaps[m]) and gap.p < ALPHA]
     close = [str(m) for m in others if str(m) not in beaten]
 
-    text = f"{best} is best out of fold."
+    held_out = f", with {evaluation.study.held_out}s held out" * (scope.split == "val-sites")
+    text = f"{best} is best out of fold{held_out}."
     if beaten:
         text += f" Its lead over {listed(beaten, 4) if close else 'every other'} is beyond chance."
     if close:
@@ -79,12 +80,11 @@ def compare_with_clinical(evaluation: Evaluation) -> Comparison | None:
         scores = (evaluation.score(scope, model) for model in models.values())
         effects = map(evaluation.metrics(scope).get, adjusted)
         rows.append([name, *scores, gain, gain and gain.p_value, *effects])
-        if gain and scope in (evaluation.largest("test"), evaluation.largest("val")):
-            effect = "the image is not shown to add anything"
+        if gain and scope == evaluation.largest(scope.split):
             # Useless covariates can score far below chance, and beating them then means nothing.
-            if gain.p < ALPHA and gain.value > 0 and not evaluation.may_be_chance(scope, both):
-                effect = "the image adds to them"
-            sentences.append(f"{name}: {effect}, with a difference of {gain}.")
+            adds = gain.p < ALPHA and gain.value > 0 and not evaluation.may_be_chance(scope, both)
+            answer = "yes" if adds else "not shown"
+            sentences.append(f"{name}: {answer}, with a difference of {gain}.")
     effect_names = (evaluation.figures.metric_names[metric] for metric in adjusted)
-    table = Table(["", *models, "Both less clinical", "p", *effect_names], rows)
+    table = Table(["", *models, "Both minus clinical", "p", *effect_names], rows)
     return Comparison(" ".join(sentences), table, _plot(evaluation, "clinical", models))

@@ -8,8 +8,9 @@ import pandas as pd
 
 from hemil.cohort.study import Study
 from hemil.config import Config
+from hemil.evaluate import load_clinical
 from hemil.evaluate.groups import SPLITS
-from hemil.evaluate.predictions import Model
+from hemil.evaluate.predictions import CLINICAL, Model
 from hemil.outcomes import Calibration, load_calibration
 from hemil.outcomes.bootstrap import ALPHA
 from hemil.outcomes.figures import figures_for
@@ -118,8 +119,8 @@ class Evaluation:
         return self._within(self.predictions, scope)
 
     def cases(self, scope: Scope) -> pd.DataFrame:
-        """Like `scored`, at the report's level."""
-        by_patient = self.level == "patient"
+        """Like `scored`, at the report's level. With sites held out there are only slides' rows."""
+        by_patient = self.level == "patient" and scope.split != "val-sites"
         return self._within(self._patients if by_patient else self.predictions, scope)
 
     def metrics(
@@ -182,6 +183,13 @@ class Evaluation:
         if len(self.cohorts) == 1:
             return split
         return f"{split}: {scope.group if scope.group in self.cohorts else 'cohorts pooled'}"
+
+    @cached_property
+    def covariates(self) -> list[str]:
+        """The saved model's own, if there is a clinical model among the results."""
+        has_results = any(model == CLINICAL for model, *_ in self._metrics)
+        clinical = load_clinical(self.results.model(*self.lead)) if has_results else None
+        return list(clinical.columns) if clinical else []
 
     @property
     def has_refit(self) -> bool:

@@ -148,8 +148,9 @@ def _model(evaluation: Evaluation) -> str:
 
 def _statistics(evaluation: Evaluation) -> str:
     study, config, n_models = evaluation.study, evaluation.config, len(evaluation.models)
+    level = {"slide": "slide", "patient": "patient, averaging the predictions of their slides"}
     text = (
-        f"Results are by {evaluation.level}. Intervals are 95%, from "
+        f"Results are by {level[evaluation.level]}. Intervals are 95%, from "
         f"{config.evaluation.bootstrap:,} Bayesian bootstrap resamples of the patients, widened "
         "for small samples."
     )
@@ -163,7 +164,7 @@ def _statistics(evaluation: Evaluation) -> str:
             f" This model is the first of {n_models} that were configured; they were compared on "
             "the same cases, clustered by patient, with Holm's correction."
         )
-    if covariates := config.covariates:
+    if covariates := evaluation.covariates:
         text += (
             f" A clinical model of {listed(covariates, 30)} was fitted on the training "
             "patients, and combined with the image's score on out-of-fold predictions."

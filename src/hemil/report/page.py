@@ -46,6 +46,7 @@ def write_target_page(evaluation: Evaluation) -> None:
         curves=curves,
         sections=list(figures.sections(evaluation.calibration, evaluation.coverage)),
         subgroups=subgroups,
+        subgroup_plots=subgroup_plots,
         sites=breakdowns.sites(evaluation),
         learning=learning,
         screening=[

@@ -13,13 +13,16 @@ from hemil.report.gallery import MOST_SLIDES, gallery
 from hemil.report.layout import Bar, Cell, Link, Table, write_page
 from hemil.report.quality import Quality
 from hemil.store import Results, read_table
+from hemil.wording import decimals
 
 
 def write_study_page(study: Study, config: Config, results: Results) -> None:
     ranked = read_table(results.root / TARGETS_FILE)
     several_models = len(config.encoders) * len(config.aggregators) > 1
+    has_sites = any(row["sites_held_out"] for row in ranked)
     headings = ["Target", "Metric", "Patients", "Out of fold", "", "Corrected p"]
-    headings += ["Better than chance", "Test", *["Best model"] * several_models]
+    headings += ["Better than chance", *["Sites held out"] * has_sites, "Test"]
+    headings += ["Best model"] * several_models
     rows, serious = [], []
     for row in ranked:
         name = row["target"]
@@ -32,8 +35,10 @@ def write_study_page(study: Study, config: Config, results: Results) -> None:
             else None
         )
         bar = Bar(score, evaluation.task.chance) if score else ""
-        cells: list[Cell] = [link, evaluation.metric_name, int(row["n"] or 0), score, bar]
-        cells += [score and score.p_value, row["above_chance"], test, str(Model.of(row))]
+        cells: list[Cell] = [link, evaluation.figures.metric_word, int(row["n"] or 0), score, bar]
+        cells += [score and score.p_value, row["above_chance"]]
+        held_out = decimals(float(row["sites_held_out"])) if row["sites_held_out"] else ""
+        cells += [*[held_out] * has_sites, test, str(Model.of(row))]
         rows.append(cells[: len(headings)])
         own = (each for each in find_warnings(evaluation) if each not in study.warnings)
         if titles := [each.title for each in own if each.serious]:

@@ -21,6 +21,7 @@ MOST_TALLIED = 5
 class ClassFigures(Figures):
     task: Classes
 
+    metric_word = "AUC"
     metric_meaning = (
         "AUC is the chance that a case of a class scores above a case outside it: 0.5 is "
         "guessing, 1 is perfect."
@@ -78,11 +79,13 @@ class ClassFigures(Figures):
         return [*self.task.score_columns, "threshold"]
 
     def strata(self, cases: "DataFrame") -> "Series":
-        return cases["label"].astype("category").cat.set_categories(self.task.classes)
+        """A class called `0` would run into the count before it."""
+        labels = cases["label"].astype("category").cat.set_categories(self.task.classes)
+        return labels.cat.rename_categories(lambda c: c if c[0].isalpha() else f"labelled {c}")
 
     def limiting_counts(self, cases: "DataFrame") -> dict[str, int]:
         counts = cases.groupby("label")["patient_id"].nunique()
-        return {f"in {name}": counts.get(name, 0) for name in self.task.classes}
+        return {f"labelled {name}": counts.get(name, 0) for name in self.task.classes}
 
     def outcome(self, row: Row) -> str:
         return f"label {row['label']}"
@@ -93,7 +96,9 @@ class ClassFigures(Figures):
         if "threshold" in row:
             text += f" (threshold {decimals(row['threshold'])})"
         possible = row.get("set") or row["predicted"]
-        return text + f"; not ruled out: {possible}" * (possible != row["predicted"])
+        return text + f"; not ruled out: {possible.replace('|', ', ')}" * (
+            possible != row["predicted"]
+        )
 
     def tally(self, cases: "DataFrame") -> str:
         right = (cases["label"] == cases["predicted"]).groupby(self.strata(cases), observed=True)

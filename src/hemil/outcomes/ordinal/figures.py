@@ -17,6 +17,7 @@ if TYPE_CHECKING:
 
 
 class OrdinalFigures(ClassFigures):
+    metric_word = "kappa"
     metric_meaning = (
         "Kappa is agreement beyond chance, in which a call two grades off costs four times as "
         "much as one off: 0 is guessing, 1 is perfect."

@@ -23,6 +23,7 @@ def _outside(cases: "DataFrame") -> "Series":
 class ValueFigures(Figures):
     task: Regression
 
+    metric_word = "Spearman correlation"
     metric_meaning = (
         "Spearman's correlation says how well the predictions put the cases in order: 0 is "
         "guessing, 1 is perfect."

@@ -18,6 +18,7 @@ if TYPE_CHECKING:
 class RiskFigures(Figures):
     task: Survival
 
+    metric_word = "c-index"
     metric_meaning = (
         "The c-index is how often, of two patients, the one with the higher risk has the event "
         "first: 0.5 is guessing, 1 is perfect."
@@ -27,7 +28,7 @@ class RiskFigures(Figures):
         "predicted survival of equal groups against their Kaplan-Meier estimate; on the dotted "
         "line, predictions mean what they say."
     )
-    mistake_rule = "whose patient was called low risk and had the event, the earliest first"
+    mistake_rule = "that were called low risk, yet had the event"
     evidence_meaning = (
         "Red tiles raise the risk and blue tiles lower it, on one scale for all slides."
     )

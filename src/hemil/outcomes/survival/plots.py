@@ -33,16 +33,16 @@ def kaplan_meier_curves(cases: "DataFrame", time_label: str, axes: "Axes") -> No
     axes.set(xlim=(0, end), ylim=(0, 1.03))
     axes.locator_params(axis="x", nbins=7, steps=[1, 2, 5, 10])
     ticks = [tick for tick in axes.get_xticks() if 0 <= tick <= end]
-    axes.set_xlim(-0.03 * end, 1.03 * end)
+    axes.set(xticks=ticks, xlim=(-0.03 * end, 1.03 * end))
 
     def below(text: str, x: float, line: int, **style: Any) -> None:
-        offset = (0, -42 - 12 * line)
+        offset = (-16 * (style["ha"] == "right"), -42 - 12 * line)
         axes.annotate(text, (x, 0), offset, textcoords="offset points", fontsize=8, **style)
 
-    below("At risk", -0.03 * end, 0, ha="right")
+    below("At risk", 0, 0, ha="right")
     for line, (group, colour) in enumerate(GROUPS.items(), 1):
         y = cases.loc[cases["risk_group"] == group, ["time", "event"]].to_numpy()
-        below(f"{group.title()}  ", -0.03 * end, line, ha="right", color=colour)
+        below(group.title(), 0, line, ha="right", color=colour)
         for tick in ticks:
             below(str((y[:, 0] >= tick).sum()), tick, line, ha="center", color=colour)
         if len(y):

@@ -15,8 +15,8 @@ def scope_plots(evaluation: Evaluation) -> dict[Scope, list[Plot]]:
     plots: dict[Scope, list[Plot]] = {}
     stems = set()
     for scope in sorted(chosen, key=evaluation.scopes.index):
-        words = re.findall("[a-z0-9]+", scope.group.lower()[:40]) if evaluation.cohorts[1:] else []
-        stem = "-".join([scope.split, *words])
+        parts = re.findall("[a-z0-9]+", scope.group.lower()[:40]) if evaluation.cohorts[1:] else []
+        stem = "-".join([scope.split, *parts])
         stem += f"_{len(plots)}" * (stem in stems)
         stems.add(stem)
         cases = evaluation.cases(scope)

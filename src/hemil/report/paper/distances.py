@@ -32,8 +32,8 @@ class Distances:
     def rows(self, encoder: str) -> Iterator[dict[str, object]]:
         names, sizes = list(self.sizes), list(self.sizes.values())
         for a, b, mean in self.class_means():
-            cells = encoder, names[a], names[b], mean, sizes[a], sizes[b]
-            yield dict(zip(COLUMNS, cells, strict=True))
+            values = encoder, names[a], names[b], mean, sizes[a], sizes[b]
+            yield dict(zip(COLUMNS, values, strict=True))
 
 
 def draw_distances(by_encoder: dict[str, Distances]) -> Figure:

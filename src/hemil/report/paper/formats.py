@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from hemil.report.paper.published import COHORTS, METRICS
-from hemil.report.paper.rows import Table
+from hemil.report.paper.rows import PaperTable
 from hemil.store import Row, write_table, write_text
 
 OURS = {"": "fold_mean", "_sd": "fold_sd", "_ensemble": "value", "_low": "low", "_high": "high"}
@@ -33,7 +33,7 @@ def _latex_text(text: str) -> str:
     return " ".join(text.split()).translate(str.maketrans(_LATEX))
 
 
-def _fill(table: Table, metrics: list[Row]) -> Iterator[Row]:
+def _fill(table: PaperTable, metrics: list[Row]) -> Iterator[Row]:
     """Yield the rows for each test cohort, or with no test slides, for the validation folds."""
     split = "test" if any(row["split"] == "test" for row in metrics) else "val"
     found = {
@@ -62,24 +62,24 @@ def _mean_and_spread(line: Row, column: str) -> str:
     return " ± ".join(f"{float(number):.4f}" for number in numbers) or "n/a"
 
 
-def _cells(table: Table, lines: list[Row]) -> list[list[str]]:
+def _printed_rows(table: PaperTable, lines: list[Row]) -> list[list[str]]:
     """Return the header and the rows, as they are printed."""
     several = len({line["cohort"] for line in lines}) > 1
     header = [table.heading]
     header += [f"{name}, {whose}" for name in METRICS.values() for whose in ("ours", "paper")]
-    cells = [[*header, "Ensemble AUC (95% interval)"]]
+    grid = [[*header, "Ensemble AUC (95% interval)"]]
     for line in lines:
         row = [f"{line['method']} ({line['cohort']})" if several else line["method"]]
         row += [_mean_and_spread(line, m + whose) for m in METRICS for whose in ("", "_paper")]
         interval = [line[f"auc_{column}"] for column in ("ensemble", "low", "high")]
         text = "{:.3f} ({:.3f} to {:.3f})".format(*map(float, interval)) if all(interval) else "n/a"
-        cells.append([*row, text])
+        grid.append([*row, text])
     if lines and lines[0]["split"] == "val":
-        cells[0][-1] = "Out-of-fold AUC (95% interval)"
-    return cells
+        grid[0][-1] = "Out-of-fold AUC (95% interval)"
+    return grid
 
 
-def _caption(table: Table, lines: list[Row]) -> str:
+def _caption(table: PaperTable, lines: list[Row]) -> str:
     sizes = {(line["cohort"], line["n"], line["split"]): None for line in lines if line["n"]}
     ours = "; ".join(f"{n} {split} slides of {cohort}" for cohort, n, split in sizes)
     if any(line[f"{metric}_sd"] for line in lines for metric in METRICS):
@@ -88,15 +88,15 @@ def _caption(table: Table, lines: list[Row]) -> str:
     return f"Ours: {ours or 'no entry of the config fits'}. Paper: as published, on {published}."
 
 
-def _markdown(title: str, caption: str, cells: list[list[str]]) -> str:
-    header, *rows = (f"| {' | '.join(map(markdown_text, row))} |" for row in cells)
-    rule = "|:--|" + "--:|" * (len(cells[0]) - 1)
+def _markdown(title: str, caption: str, grid: list[list[str]]) -> str:
+    header, *rows = (f"| {' | '.join(map(markdown_text, row))} |" for row in grid)
+    rule = "|:--|" + "--:|" * (len(grid[0]) - 1)
     lines = [f"## {markdown_text(title)}", "", header, rule, *rows, "", markdown_text(caption)]
     return "\n".join(lines) + "\n"
 
 
-def _latex(name: str, title: str, caption: str, cells: list[list[str]]) -> str:
-    header, *rows = (" & ".join(map(_latex_text, row)) + r" \\" for row in cells)
+def _latex(name: str, title: str, caption: str, grid: list[list[str]]) -> str:
+    header, *rows = (" & ".join(map(_latex_text, row)) + r" \\" for row in grid)
     subject = title.partition(". ")[2]  # LaTeX numbers its tables itself.
     lines = [
         "% Needs the packages booktabs and graphicx.",
@@ -105,7 +105,7 @@ def _latex(name: str, title: str, caption: str, cells: list[list[str]]) -> str:
         rf"\caption{{{_latex_text(f'{subject}. {caption}')}}}",
         rf"\label{{tab:{name}}}",
         r"\resizebox{\textwidth}{!}{%",
-        rf"\begin{{tabular}}{{l{'r' * (len(cells[0]) - 1)}}}",
+        rf"\begin{{tabular}}{{l{'r' * (len(grid[0]) - 1)}}}",
         *(r"\toprule", header, r"\midrule", *rows, r"\bottomrule"),
         r"\end{tabular}}",
         r"\end{table*}",
@@ -113,10 +113,10 @@ def _latex(name: str, title: str, caption: str, cells: list[list[str]]) -> str:
     return "\n".join(lines) + "\n"
 
 
-def write_formats(table: Table, metrics: list[Row], folder: Path) -> str:
+def write_formats(table: PaperTable, metrics: list[Row], folder: Path) -> str:
     """Write the table's three files, and return its Markdown."""
     lines = list(_fill(table, metrics))
-    printed = table.title, _caption(table, lines), _cells(table, lines)
+    printed = table.title, _caption(table, lines), _printed_rows(table, lines)
     markdown = _markdown(*printed)
     write_table(folder / f"{table.name}.tsv", COLUMNS, lines)
     write_text(folder / f"{table.name}.md", markdown)

@@ -24,7 +24,7 @@ class TableRow:
 
 
 @dataclass(frozen=True)
-class Table:
+class PaperTable:
     name: str
     title: str
     heading: str
@@ -59,17 +59,19 @@ def _aggregator(config: Config, kind: str, reduction: str = "mean") -> str | Non
     return entries[0].name if entries else None
 
 
-def plan_tables(config: Config, cohort: str) -> list[Table]:
+def plan_tables(config: Config, cohort: str) -> list[PaperTable]:
     """Find rows by their settings, so that names and lengths of training are free to change."""
     main = _encoder(config, "he") or config.encoders[0].name
     gat = _aggregator(config, "gat")
 
-    def first_table(name: str, encoder: str) -> Table:
+    def first_table(name: str, encoder: str) -> PaperTable:
         rows = [
             TableRow(METHODS[kind], encoder, _aggregator(config, kind), published)
             for kind, published in TABLE_1[cohort].items()
         ]
-        return Table(name, f"Table 1. Aggregators, on encoder {encoder}", "Method", cohort, rows)
+        return PaperTable(
+            name, f"Table 1. Aggregators, on encoder {encoder}", "Method", cohort, rows
+        )
 
     tables = [first_table("table1", main)]
     # The paper does not say whether its baselines had its own features or ImageNet's.
@@ -89,6 +91,6 @@ def plan_tables(config: Config, cohort: str) -> list[Table]:
     third = f"Table 3. The gate's reduction, on encoder {main}"
     return [
         *tables,
-        Table("table2", second, "Encoder", ABLATION_COHORT, encoders),
-        Table("table3", third, "Reduction", ABLATION_COHORT, reductions),
+        PaperTable("table2", second, "Encoder", ABLATION_COHORT, encoders),
+        PaperTable("table3", third, "Reduction", ABLATION_COHORT, reductions),
     ]
