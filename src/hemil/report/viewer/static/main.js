@@ -39,6 +39,7 @@ const linkTo = (names) => `#${new URLSearchParams(Object.entries(names).filter((
 function go(changes) {
   const link = linkTo({ ...readLink(), ...changes });
   if (link !== location.hash) history.pushState(null, "", link);
+  notice = "";
   // At once, so that a quick second key steps on from here.
   if (changes.slide) list.current = list.slides.find(({ id }) => id === changes.slide);
   // Another target need not have the same model, which is then no fault of the link.
