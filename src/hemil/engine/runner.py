@@ -78,4 +78,4 @@ def run_job(kind: type[Stage[Any]], plan: Plan, receipt: str, threads: int, clai
             if not plan.made(name):
                 stage.discard(name)
     write_text(Path(receipt), "")
-    logger.info("Done.")
+    logger.info(f"Done, in {time.process_time():.1f} CPU seconds.")
