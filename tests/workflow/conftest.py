@@ -6,6 +6,12 @@ from filelock import FileLock
 from study_factory import make_study, snakemake
 
 
+def pytest_collection_modifyitems(items):
+    for item in items:
+        if "finished" in item.fixturenames:  # It takes a whole run.
+            item.add_marker(pytest.mark.slow)
+
+
 @pytest.fixture(scope="session")
 def finished(tmp_path_factory):
     """A tiny study after one unbroken run, made once for all test processes. Do not change it."""

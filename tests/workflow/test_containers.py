@@ -30,6 +30,7 @@ def test_mounts_hold_every_path_and_hide_no_top_folder():
     assert containers.covering_folders(map(Path, paths)) == ["/mnt/a", "/mnt/b/c"]
 
 
+@pytest.mark.slow
 def test_a_job_sees_the_slides_the_users_modules_and_this_hemil(tmp_path, monkeypatch):
     monkeypatch.setattr(os, "environ", os.environ | {"PYTHONPATH": "/usr/share:/no/such/folder"})
     study = make_study(tmp_path / ODD)
@@ -53,6 +54,7 @@ def test_a_container_gets_the_driver_of_its_own_node(tmp_path, monkeypatch):
     assert containers.driver_argument() == "--rocm"
 
 
+@pytest.mark.slow
 def test_snakemake_hands_each_job_to_apptainer_with_the_mounts(tmp_path, monkeypatch):
     study, image = make_study(tmp_path / ODD), tmp_path / "hemil.sif"
     (tmp_path / "apptainer").write_text(STAND_IN)

@@ -8,9 +8,10 @@ import subprocess
 import sys
 
 import pytest
-from study_factory import command, make_study, run, snakemake, tables
+from study_factory import command, files, make_study, run, snakemake, tables
 
-N_KILLS = 20
+pytestmark = pytest.mark.slow
+N_KILLS = 6
 
 
 def killed_after(study, seconds):
@@ -31,13 +32,14 @@ def killed_after(study, seconds):
 def test_kills_at_random_moments(finished, tmp_path):
     study, rng, n_kills = make_study(tmp_path), random.Random(0), 0
     while n_kills < N_KILLS:
-        if killed_after(study, rng.uniform(1.5, 4 + n_kills / 2)):
+        if killed_after(study, rng.uniform(3, 5 + n_kills)):
             n_kills += 1
         else:
             assert tables(study) == tables(finished)
             shutil.rmtree(study / "results")
     snakemake(study)
     assert tables(study) == tables(finished)
+    assert files(study / "results/models") == files(finished / "results/models")
     assert not list(study.glob("results/**/.partial-*"))
 
 

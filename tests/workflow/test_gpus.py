@@ -55,10 +55,11 @@ def test_a_job_for_all_gpus_waits_until_they_are_free(tmp_path):
         assert waiting.result() == TWO
 
 
+@pytest.mark.slow
 def test_a_run_spreads_embedding_over_exactly_the_granted_gpus(tmp_path, monkeypatch):
     # Devices that do not exist: jobs claim them all the same, and then compute on the CPU.
     monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "91,92,93")
-    study = make_study(tmp_path, encoders="imagenet", slides_per_job=4)
+    study = make_study(tmp_path, encoders="imagenet", slides_per_job=8)
     # `--jobs` does not make this a cluster.
     run(command(study, "embeddings", "--jobs", "8"))
     logs = "".join(log.read_text() for log in tmp_path.glob("logs/*/embed_slides/**/*.log"))
@@ -66,6 +67,7 @@ def test_a_run_spreads_embedding_over_exactly_the_granted_gpus(tmp_path, monkeyp
     assert find_cards() or "has no GPU with a driver, so it uses the CPU" in logs
 
 
+@pytest.mark.slow
 def test_a_gpu_that_torch_cannot_use_stops_the_run_before_any_work(tmp_path, monkeypatch):
     fit_cards(monkeypatch, tmp_path, V100)
     monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "GPU-0")

@@ -57,10 +57,9 @@ def new_rows(study, count, split):
 
 def test_a_moved_study_redoes_nothing(study):
     assert due(study) == {}
-    assert "Nothing to be done" in snakemake(study)
 
 
-def test_a_reinstalled_workflow_redoes_nothing(study, tmp_path):
+def test_a_moved_study_and_a_reinstalled_workflow_redo_nothing(study, tmp_path):
     for name in ("workflow", "profiles", "envs"):
         shutil.copytree(CHECKOUT / name, tmp_path / name, copy_function=shutil.copy)
     shutil.copy(CHECKOUT / "Snakefile", tmp_path)

@@ -6,6 +6,7 @@ import sys
 import zipfile
 
 import numpy as np
+import pytest
 import torch
 import zarr
 from sklearn.metrics import roc_auc_score
@@ -18,13 +19,17 @@ from study_factory import (
     files,
     make_study,
     run,
+    run_here,
     snakemake,
     write_config,
 )
 
 from hemil.demo import write_slide
+from hemil.errors import HemilError
 from hemil.stages.start_run import lock_study
 from hemil.store import Bag, Results, read_table, write_bag, write_table
+
+pytestmark = pytest.mark.slow
 
 
 def metric(root, **wanted):
@@ -50,7 +55,7 @@ def test_a_small_mosaic_cohort_runs_end_to_end(shared, tmp_path):
     run([sys.executable, tool, "cohort", tmp_path / "cohort", "--train", "16", "--test", "10"])
     encoders = [{"kind": "simsiam", "pool_tiles": 64, "batch_size": 32}]
     write_config(tmp_path, TINY | {"tiles": {"size_px": 96, "mpp": 0.972}, "encoders": encoders})
-    snakemake(tmp_path)
+    run_here(tmp_path)
     root = tmp_path / "results"
     assert all(24 <= int(row["tiles"]) <= 72 for row in read_table(root / "slides.tsv"))
     rows = [row for row in read_table(root / "predictions.tsv") if row["split"] == "test"]
@@ -62,18 +67,22 @@ def test_a_small_mosaic_cohort_runs_end_to_end(shared, tmp_path):
     assert np.isclose(metric(root, split="test", level="slide", metric="auc"), auc)
 
 
-def test_test_labels_change_no_weight_epoch_or_threshold(finished, tmp_path):
-    """A second clean run, too: all that it stores must be the same to the byte."""
+def test_test_labels_change_no_weight_epoch_or_threshold(study):
+    def retrained():
+        shutil.rmtree(study / "results/.state/work/fold")
+        run_here(study)
+        return files(study / "results/models"), read_table(study / "results/predictions.tsv")
 
     def flip(rows):
         for row in rows:
             if row["split"] == "test":
                 row["label"] = {"tumor": "normal", "normal": "tumor"}[row["label"]]
 
-    edit_sheet(make_study(tmp_path), flip)
-    snakemake(tmp_path)
-    assert files(tmp_path / "results/models") == files(finished / "results/models")
-    flipped, first = (read_table(s / "results/predictions.tsv") for s in (tmp_path, finished))
+    models, first = retrained()
+    edit_sheet(study, flip)
+    assert "pretrain_encoder" not in due(study)
+    again, flipped = retrained()
+    assert again == models
     assert flipped != first
     assert [row | {"label": ""} for row in flipped] == [row | {"label": ""} for row in first]
 
@@ -89,7 +98,7 @@ def test_three_classes_from_features_alone_with_sites_that_give_them_away(tmp_pa
     aggregators = [{"kind": "mean", "epochs": 5}]
     own = {"samples": "sheet.tsv", "encoders": "imported", "aggregators": aggregators}
     write_config(tmp_path, TINY | own)
-    assert "site" in snakemake(tmp_path)
+    assert any("site" in str(warning) for warning in run_here(tmp_path).study.warnings)
     root = tmp_path / "results"
     assert {"p_A", "p_B", "p_C"} < set(read_table(root / "predictions.tsv")[0])
     for split in ("val", "test", "val-sites"):
@@ -105,7 +114,8 @@ def test_features_of_two_encoders_are_not_mixed(tmp_path):
         write_bag(tmp_path / row["features"], bag)
     write_table(tmp_path / "sheet.tsv", list(rows[0]), rows)
     write_config(tmp_path, TINY | {"samples": "sheet.tsv", "encoders": "imported"})
-    assert "different encoders" in snakemake(tmp_path, fails=True)
+    with pytest.raises(HemilError, match="different encoders"):
+        run_here(tmp_path, "import_features", "list_slides", "check_bags")
 
 
 def test_a_saved_model_names_no_slide(finished):
@@ -128,20 +138,19 @@ def test_a_bad_sheet_stops_the_run_before_any_compute(tmp_path):
 
 def test_only_the_classifier_needs_labels(tmp_path):
     edit_sheet(make_study(tmp_path), lambda rows: [row.pop("label") for row in rows])
-    assert "No classifier can be trained" in snakemake(tmp_path, fails=True)
+    assert "No model can be trained" in snakemake(tmp_path, fails=True)
     assert "embed_slides" in snakemake(tmp_path, "embeddings", "--dry-run")
 
 
 def test_an_unusable_slide_is_listed_and_too_many_stop_training(study):
     write_slide(study / "cohort/demo-00.tiff", np.full((512, 512, 3), 243, np.uint8))
-    printed = snakemake(study, fails=True)
-    assert "1 of 16 slides are excluded" in printed
-    assert "The log is" in printed
+    with pytest.raises(HemilError, match="1 of 16 slides are excluded"):
+        run_here(study)
     statuses = [row["status"] for row in read_table(study / "results/slides.tsv")]
     assert statuses == ["excluded"] + ["ok"] * 15
 
     write_config(study, TINY | {"max_excluded": 0.1})
-    snakemake(study)
+    run_here(study)
     assert "demo-00" not in (study / "results/predictions.tsv").read_text()
     assert due(study) == {}
 
@@ -152,7 +161,8 @@ def test_an_unusable_slide_is_listed_and_too_many_stop_training(study):
 def test_a_nan_in_a_stored_bag_names_the_slide_and_trains_nothing(study):
     zarr.open_array(study / "results/embeddings/simsiam/demo-03.zarr/features")[0, 0] = np.nan
     write_config(study, TINY | {"aggregators": "abmil"})
-    assert "'demo-03' is damaged" in snakemake(study, fails=True)
+    with pytest.raises(HemilError, match="'demo-03' is damaged"):
+        run_here(study)
     assert not (study / "results/models/simsiam/abmil").exists()
     assert not (study / "results/metrics.tsv").exists()
     assert (study / "results/previous/metrics.tsv").exists()

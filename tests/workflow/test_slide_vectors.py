@@ -43,6 +43,7 @@ def started(folder, writers):
     return plan
 
 
+@pytest.mark.slow
 def test_they_train_with_linear_and_the_report_says_what_they_are(tmp_path):
     plan = started(tmp_path, [trident, trident, stamp, stamp] * 12)
 
