@@ -1,6 +1,6 @@
-"""Time a dry run of new studies: `python benchmarks/planning.py 1000 10000`.
+"""Time the first dry run of new studies: `python benchmarks/planning.py 1000 10000`.
 
-Planning reads only fingerprints, so the slides are sparse files of 500 MB that take no disk.
+The slides are sparse files of 500 MB that take no disk.
 """
 
 import argparse
@@ -28,13 +28,16 @@ def write_study(folder: Path, n_slides: int) -> None:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("n_slides", type=int, nargs="+")
-    for n_slides in parser.parse_args().n_slides:
+    parser.add_argument("--checkout", type=Path, default=HERE.parent, help="another to time")
+    args = parser.parse_args()
+    for n_slides in args.n_slides:
         with tempfile.TemporaryDirectory() as scratch:
             write_study(Path(scratch), n_slides)
-            places = ["--snakefile", HERE.parent / "Snakefile", "--directory", scratch]
-            for name in ("first", "again"):
-                cost = Commands(Path(scratch), 2, None).run("-m", "snakemake", "-n", "-c2", *places)
-                print(f"{n_slides} slides, {name}: {cost.wall_s:.1f} s, {cost.peak_mb:.0f} MB")
+            places = ["--snakefile", args.checkout / "Snakefile", "--directory", scratch]
+            commands = Commands(Path(scratch), 2, None, {"PYTHONPATH": str(args.checkout / "src")})
+            cost = commands.run("-m", "snakemake", "-n", "-c2", *places)
+            times = f"{cost.wall_s:.1f} s, {cost.cpu_s:.1f} CPU s"
+            print(f"{n_slides} slides: {times}, {cost.peak_mb:.0f} MB")
 
 
 if __name__ == "__main__":

@@ -5,6 +5,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
+import zarr
 from study_factory import TINY, due, edit_sheet, files, run_here, write_config
 
 import hemil.encode
@@ -79,6 +80,13 @@ def test_other_settings_and_damaged_entries_are_not_taken(study, cache, second):
     write_config(second, TINY | {"cache": str(cache)})
     run_here(second, "tile_slides")
     assert files(second / "results/tiles") == files(study / "results/tiles")
+
+
+def test_a_damaged_bag_is_not_shared(study, tmp_path):
+    zarr.open_array(study / "results/embeddings/simsiam/demo-03.zarr/features")[0, 0] = 7
+    write_config(study, TINY | {"cache": str(tmp_path / "cache")})
+    run_here(study)
+    assert len(list(tmp_path.glob("cache/bag/*/*"))) == 15
 
 
 def test_a_read_only_cache_is_only_read(cache, second, monkeypatch):

@@ -21,7 +21,7 @@ from hemil.config import parse_config
 from hemil.config.file import read_yaml
 from hemil.engine import containers
 from hemil.engine.monitor import Monitor
-from hemil.engine.plan import Machine
+from hemil.engine.plan import Job, Machine
 from hemil.errors import HemilError
 from hemil.hardware import visible_gpus
 from hemil.stages.common.plan import StudyPlan
@@ -170,7 +170,10 @@ class HemilRun:
 
     def job(self, wildcards):
         receipt = self.plan.receipt(wildcards.stage, wildcards.name)
-        return self.plan.jobs.get(receipt) or self.schedule.finished[receipt]
+        if receipt in self.plan.jobs:
+            return self.plan.jobs[receipt]
+        finished = self.schedule.finished if workflow.is_main_process else {}
+        return finished.get(receipt, Job(wildcards.stage, wildcards.name))
 
     # Inputs and outputs
 

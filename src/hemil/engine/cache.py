@@ -43,6 +43,9 @@ class Cache:
         kind, name = key.split("/")
         return self.folder / kind / name[:2] / name
 
+    def has(self, key: str) -> bool:
+        return self._entry(key).exists()
+
     def restore(self, key: str, paths: list[Path]) -> dict[str, Any] | None:
         """Write a product's files and return its facts; `None` if there is no sound entry."""
         if not (entry := self._entry(key)).exists():
@@ -68,9 +71,8 @@ class Cache:
     def store(
         self, key: str, paths: list[Path], facts: dict[str, Any], is_part: Callable[[Path], bool]
     ) -> None:
-        """Add a product, unless the cache has it or another study is first."""
-        if (entry := self._entry(key)).exists():
-            return
+        """Add a product, unless another study is first."""
+        entry = self._entry(key)
         partial = entry.with_name(partial_name())
         try:
             for number, path in enumerate(paths):

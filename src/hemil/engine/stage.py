@@ -105,6 +105,10 @@ class Stage(Generic[AnyPlan]):
         """Write one product. Return what later stages should know without opening it."""
         raise NotImplementedError
 
+    def is_sound(self, *parts: Any, **_: Any) -> bool:
+        """Check a product as far as it can be, before other studies get it."""
+        return True
+
     def restored(self, *parts: Any, **_: Any) -> None:
         """Adapt to this study a product that came from the cache."""
 
@@ -172,9 +176,10 @@ class Stage(Generic[AnyPlan]):
         stamp, root = self.plan.made(name), self.plan.results.root
         if self.plan.cache and stamp and not stamp.excluded:
             self.check_sources(name)
-            if key := self.cache_key(name):
+            key, cache = self.cache_key(name), Cache(self.plan.cache)
+            if key and not cache.has(key) and self.is_sound(*self.parts(name)):
                 paths, own = self.files_of(self.plan.results, name), {root / n for n in stamp.sizes}
-                Cache(self.plan.cache).store(key, paths, stamp.facts, own.__contains__)
+                cache.store(key, paths, stamp.facts, own.__contains__)
 
     def finish(self, name: str, facts: Facts | None = None) -> None:
         """Stamp a product, unless a file that it was made from has been written to meanwhile."""

@@ -1,6 +1,7 @@
 """Each slide's bag under each encoder."""
 
 from collections.abc import Callable, Iterable, Iterator
+from contextlib import suppress
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -10,10 +11,10 @@ from hemil.engine.plan import Machine, product
 from hemil.engine.scheduling import Schedule
 from hemil.engine.stage import Cost, Product, spread
 from hemil.engine.stamps import Stamp
-from hemil.errors import UnusableSlide
+from hemil.errors import HemilError, UnusableSlide
 from hemil.stages.common.bags import BagStage
 from hemil.stages.tile_slides import TileSlides
-from hemil.store import Bag, read_json, write_json
+from hemil.store import Bag, read_bag, read_json, write_json
 
 Embedder = Callable[[Iterable[Any]], Iterator[Bag | UnusableSlide]]
 
@@ -62,6 +63,11 @@ class EmbedSlides(BagStage):
             return None
         weights = self.plan.hash_files(product("encoder", encoder))
         return TileSlides(self.plan).cache_key(tiles), weights
+
+    def is_sound(self, encoder: str, slide_id: str) -> bool:
+        with suppress(HemilError):
+            return bool(read_bag(self.plan.results.bag(encoder, slide_id)))
+        return False
 
     def restored(self, encoder: str, slide_id: str) -> None:
         """The study that made the bag may have called its encoder otherwise."""
