@@ -16,7 +16,7 @@ set-resources:
     slurm_partition: gpu
     gpu: 1 # SimSiam spans as many GPUs of one node as you ask for here.
     nodes: 1
-  embed_slides:
+  embed_slides: # fit_screen follows it.
     slurm_partition: gpu
   train_fold:
     slurm_partition: gpu

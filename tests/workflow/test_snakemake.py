@@ -88,7 +88,7 @@ def test_a_users_rule_runs_again_when_the_metrics_change(study):
 
 def test_forcing_and_cutting_the_pipeline(study):
     late = {"collect_predictions", "evaluate_models", "write_report", "draw_heatmaps"}
-    models = {"train_fold", "save_model", "predict_slides"}
+    models = {"train_fold", "save_model", "fit_screen", "predict_slides"}
     after_bags = {"embed_slides", "list_slides", "check_bags", *models, *late}
     assert planned(study, "--forcerun", "embed_slides") == after_bags
     early = {"tile_slides", "fit_stains", "fetch_encoder", "pretrain_encoder"}

@@ -56,6 +56,10 @@ class HemilRun:
         self.cores = self.granted("_cores") or 1
         self.gpus = visible_gpus(self.granted("gpu")) if workflow.is_main_process else []
         self.image = self.find_image()
+        # Both run the encoder, so a profile need name only one.
+        chosen = workflow.resource_settings.overwrite_resources
+        if "embed_slides" in chosen:
+            chosen.setdefault("fit_screen", chosen["embed_slides"])
 
     @staticmethod
     def stop(message):

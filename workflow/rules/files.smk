@@ -11,7 +11,8 @@ for rule_name, (file_pattern, product_of) in HEMIL.files.items():
         output:
             HEMIL.bundled(rule_name, file_pattern),
         wildcard_constraints:
-            **dict.fromkeys(("target", "encoder", "aggregator", "slide_id", "file"), "[^/]+"),
+            file=r"[^/]+\.\w+",
+            **dict.fromkeys(("target", "encoder", "aggregator", "slide_id"), "[^/]+"),
         message:
             "{output}"
 

@@ -52,7 +52,11 @@ rule save_model:
     input:
         HEMIL.reads(encoder="encoders/{encoder}/"),
     output:
-        HEMIL.writes("save_model", model=HEMIL.target + "models/{encoder}/{aggregator}/"),
+        HEMIL.writes(
+            "save_model",
+            model=HEMIL.target + "models/{encoder}/{aggregator}/",
+            refit=HEMIL.target + "models/{encoder}/{aggregator}/refit/",
+        ),
     log:
         HEMIL.log,
     conda:

@@ -4,8 +4,7 @@ from collections.abc import Iterator
 from contextlib import nullcontext
 from pathlib import Path
 
-from hemil.engine.scheduling import Schedule
-from hemil.engine.stage import Cost, Facts, Product
+from hemil.engine import Cost, Facts, Product, Schedule
 from hemil.stages.common.seen import note_seen, read_seen, refuse_leak
 from hemil.stages.common.weights import WeightsStage, describe_files
 from hemil.store import remove

@@ -2,9 +2,7 @@
 
 from collections.abc import Iterator
 
-from hemil.engine.plan import Machine, product
-from hemil.engine.scheduling import Schedule
-from hemil.engine.stage import Product
+from hemil.engine import Machine, Product, Schedule, product
 from hemil.stages.common.mixtures import feature_source, tile_side
 from hemil.stages.common.plan import StudyStage
 from hemil.stages.list_slides import LISTED, refuse_many_exclusions

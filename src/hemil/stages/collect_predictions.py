@@ -6,8 +6,7 @@ from contextlib import suppress
 from pathlib import Path
 
 from hemil import mil
-from hemil.engine.scheduling import Schedule
-from hemil.engine.stage import Product
+from hemil.engine import Product, Schedule
 from hemil.stages.common.folds import SCHEMES, fold_folders
 from hemil.stages.common.plan import FILE_COLUMNS
 from hemil.stages.common.summaries import SummaryStage

@@ -3,8 +3,7 @@
 from collections.abc import Iterator
 from pathlib import Path
 
-from hemil.engine.scheduling import Schedule
-from hemil.engine.stage import Product
+from hemil.engine import Product, Schedule
 from hemil.stages.common.summaries import SummaryStage, with_failures
 from hemil.stages.write_report import WriteReport
 from hemil.store import Results

@@ -3,9 +3,7 @@
 from collections.abc import Iterator
 from pathlib import Path
 
-from hemil.engine.plan import Machine
-from hemil.engine.scheduling import Schedule
-from hemil.engine.stage import Cost, Facts, Product, spread
+from hemil.engine import Cost, Facts, Machine, Product, Schedule, spread
 from hemil.stages.common.plan import LIGHT_JOB_FACTOR, Model, StudyStage
 from hemil.stages.predict_slides import PredictSlides, scored
 from hemil.stages.tile_slides import TileSlides

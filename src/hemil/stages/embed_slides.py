@@ -6,11 +6,8 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
+from hemil.engine import Cost, Machine, Product, Schedule, Stamp, product, spread
 from hemil.engine.gpus import SLOTS_PER_GPU
-from hemil.engine.plan import Machine, product
-from hemil.engine.scheduling import Schedule
-from hemil.engine.stage import Cost, Product, spread
-from hemil.engine.stamps import Stamp
 from hemil.errors import HemilError, UnusableSlide
 from hemil.stages.common.bags import BagStage
 from hemil.stages.tile_slides import TileSlides

@@ -2,8 +2,7 @@
 
 from collections.abc import Iterator
 
-from hemil.engine.scheduling import Schedule
-from hemil.engine.stage import Cost, Product
+from hemil.engine import Cost, Product, Schedule
 from hemil.stages.common.weights import WeightsStage
 
 

@@ -4,10 +4,8 @@ import logging
 from collections.abc import Iterator
 from pathlib import Path
 
+from hemil.engine import Cost, Product, Schedule, digest
 from hemil.engine.cache import Cache
-from hemil.engine.fingerprints import digest
-from hemil.engine.scheduling import Schedule
-from hemil.engine.stage import Cost, Product
 from hemil.stages.common.plan import StudyStage
 from hemil.stages.embed_slides import EmbedSlides
 from hemil.stages.fit_stains import FitStains

@@ -5,10 +5,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from hemil.cohort import SlideRow
-from hemil.engine.fingerprints import digest
-from hemil.engine.plan import Machine, product
-from hemil.engine.scheduling import Schedule
-from hemil.engine.stage import Cost, Product
+from hemil.engine import Cost, Machine, Product, Schedule, digest, product
 from hemil.outcomes import Outcome
 from hemil.screen.record import FOLDER, LEAST_TILES, ScreenCheck, write_screen
 from hemil.stages.common.plan import Model, StudyStage

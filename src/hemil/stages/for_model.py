@@ -3,9 +3,7 @@
 from collections.abc import Iterator
 from dataclasses import replace
 
-from hemil.engine.plan import product
-from hemil.engine.scheduling import Schedule
-from hemil.engine.stage import Facts, Product
+from hemil.engine import Facts, Product, Schedule, product
 from hemil.screen.record import require_screen
 from hemil.stages.common.plan import StudyStage
 from hemil.stages.embed_slides import Embedder, EmbedSlides

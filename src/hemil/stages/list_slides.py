@@ -4,10 +4,7 @@ import logging
 from collections.abc import Callable, Iterator
 from pathlib import Path
 
-from hemil.engine.plan import product
-from hemil.engine.scheduling import Schedule
-from hemil.engine.stage import Cost, Product
-from hemil.engine.stamps import Stamp
+from hemil.engine import Cost, Product, Schedule, Stamp, product
 from hemil.errors import HemilError
 from hemil.stages.common.plan import StudyPlan, StudyStage
 from hemil.store import Results, Row, read_table, write_table

@@ -6,9 +6,8 @@ from collections.abc import Collection
 from hemil.cohort import load_study
 from hemil.cohort.checks import missing_inputs
 from hemil.config import Config
-from hemil.engine.fingerprints import digest
+from hemil.engine import Schedule, digest
 from hemil.engine.plan import Job, Machine, new_run
-from hemil.engine.scheduling import Schedule
 from hemil.errors import HemilError, refuse
 from hemil.stages.common.earlier import warn_of_new_masks
 from hemil.stages.common.ownership import protect_users_files

@@ -6,9 +6,7 @@ from pathlib import Path
 
 from hemil import mil
 from hemil.cohort import SlideRow
-from hemil.engine.plan import Machine, product
-from hemil.engine.scheduling import Schedule
-from hemil.engine.stage import Cost, Facts, Product, spread
+from hemil.engine import Cost, Facts, Machine, Product, Schedule, product, spread
 from hemil.errors import HemilError
 from hemil.stages.common.mixtures import feature_source, tile_side
 from hemil.stages.common.plan import LIGHT_JOB_FACTOR, Model, StudyPlan, StudyStage

@@ -6,9 +6,7 @@ from pathlib import Path
 
 from hemil.cohort import SlideRow
 from hemil.encode.kinds.simsiam import SimSiamSettings
-from hemil.engine.scheduling import Schedule
-from hemil.engine.stage import Cost, Facts, Product
-from hemil.engine.stamps import Stamp
+from hemil.engine import Cost, Facts, Product, Schedule, Stamp
 from hemil.errors import HemilError
 from hemil.stages.common.plan import StudyStage
 from hemil.stages.common.seen import note_seen, seen_in

@@ -4,9 +4,7 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from hemil import mil
-from hemil.engine.plan import Machine
-from hemil.engine.scheduling import Schedule
-from hemil.engine.stage import Cost, Product, spread
+from hemil.engine import Cost, Machine, Product, Schedule, spread
 from hemil.stages.check_bags import CheckBags
 from hemil.stages.common.folds import REFIT, fold_folders, fold_names, fold_slides
 from hemil.stages.common.mixtures import feature_source, tile_side

@@ -11,8 +11,7 @@ from filelock import AcquireReturnProxy, FileLock, Timeout
 
 from hemil.cohort import save_splits
 from hemil.device import cpu_name
-from hemil.engine.scheduling import Schedule
-from hemil.engine.stage import Cost, Product
+from hemil.engine import Cost, Product, Schedule
 from hemil.errors import HemilError
 from hemil.hardware import visible_gpus
 from hemil.stages.common.earlier import set_aside

@@ -5,9 +5,7 @@ from pathlib import Path
 from typing import Any
 
 from hemil.config import Config
-from hemil.engine.plan import Machine
-from hemil.engine.scheduling import Schedule
-from hemil.engine.stage import Cost, Facts, Product, spread
+from hemil.engine import Cost, Facts, Machine, Product, Schedule, spread
 from hemil.stages.common.plan import StudyStage
 from hemil.store import Results
 

@@ -9,10 +9,7 @@ from hemil import mil
 from hemil.cohort import SlideRow
 from hemil.config import Config
 from hemil.config.aggregators import KINDS
-from hemil.engine.fingerprints import digest
-from hemil.engine.plan import Machine, product
-from hemil.engine.scheduling import Schedule
-from hemil.engine.stage import Cost, Facts, Product
+from hemil.engine import Cost, Facts, Machine, Product, Schedule, digest, product
 from hemil.errors import HemilError
 from hemil.outcomes.reading import reader_for
 from hemil.stages.check_bags import CheckBags

@@ -5,8 +5,7 @@ from collections import defaultdict
 from collections.abc import Iterator
 from pathlib import Path
 
-from hemil.engine.scheduling import Schedule
-from hemil.engine.stage import Facts, Product
+from hemil.engine import Facts, Product, Schedule
 from hemil.stages.common.mixtures import unknown_scales
 from hemil.stages.common.summaries import SummaryStage, as_finished
 from hemil.store import Results

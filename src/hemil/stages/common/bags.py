@@ -3,7 +3,7 @@
 from dataclasses import replace
 from pathlib import Path
 
-from hemil.engine.stage import Facts
+from hemil.engine import Facts
 from hemil.errors import UnusableSlide
 from hemil.stages.common.plan import StudyStage
 from hemil.store import Bag, Results, remove, write_bag

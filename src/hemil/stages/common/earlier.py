@@ -7,7 +7,7 @@ from contextlib import suppress
 from itertools import count
 from pathlib import Path
 
-from hemil.engine.plan import product
+from hemil.engine import product
 from hemil.stages.common.ownership import read_provenance
 from hemil.stages.common.plan import StudyPlan
 from hemil.stages.common.summaries import SummaryStage

@@ -3,7 +3,7 @@
 from pathlib import Path
 
 from hemil.cohort import SlideRow, Study
-from hemil.engine.plan import product
+from hemil.engine import product
 from hemil.stages.common.plan import Model, StudyPlan
 
 SCHEMES = {"fold": "val", "site_fold": "val-sites"}

@@ -7,7 +7,7 @@ from pathlib import Path
 
 from hemil.cohort import Study
 from hemil.config import Config
-from hemil.engine.plan import product
+from hemil.engine import product
 from hemil.errors import HemilError
 from hemil.stages.common.plan import StudyPlan
 from hemil.stages.import_features import imported_bag

@@ -8,8 +8,7 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
-from hemil.engine.plan import product
-from hemil.engine.scheduling import Schedule
+from hemil.engine import Schedule, product
 from hemil.engine.stamps import Stamps
 from hemil.errors import HemilError, refuse
 from hemil.stages.common.plan import StudyPlan

@@ -8,7 +8,7 @@ from typing import Any
 from hemil.cohort import SlideRow
 from hemil.config import EncoderSettings
 from hemil.encode.spec import SPEC_FILE
-from hemil.engine.plan import product
+from hemil.engine import product
 from hemil.errors import HemilError
 from hemil.spelling import name_key
 from hemil.stages.common.plan import StudyPlan

@@ -5,8 +5,7 @@ from typing import ClassVar
 
 from hemil.cohort import Study
 from hemil.config import Config
-from hemil.engine.plan import Machine
-from hemil.engine.stage import Cost, spread
+from hemil.engine import Cost, Machine, spread
 from hemil.stages.common.plan import StudyPlan, StudyStage
 from hemil.store import Results
 from hemil.warning import StudyWarning

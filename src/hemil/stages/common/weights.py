@@ -8,9 +8,7 @@ from hemil.cohort import Study
 from hemil.config import Config, EncoderSettings
 from hemil.encode.consent import module_file
 from hemil.encode.spec import read_spec
-from hemil.engine.plan import product
-from hemil.engine.stage import Product
-from hemil.engine.stamps import Stamp
+from hemil.engine import Product, Stamp, product
 from hemil.errors import HemilError
 from hemil.stages.common.plan import StudyPlan, StudyStage
 from hemil.stages.common.seen import refuse_leak
