@@ -45,21 +45,20 @@ class HemilRun:
     message = "{wildcards.stage} {wildcards.name}{params.products}"
 
     def __init__(self):
-        # By the name of the rule that stands for it: each file's pattern, and its product.
+        # Each kind of file's pattern and product, by the name that `files.smk` gives it.
         self.files = {}
         self.wanted, self.narrowed_to, self.held = set(), None, ExitStack()
         try:
             self.config, self.results = self.read_config()
         except HemilError as error:
             self.stop(error)
-        self.target = "targets/{target}/" if self.config.targets else ""
         self.cores = self.granted("_cores") or 1
         self.gpus = visible_gpus(self.granted("gpu")) if workflow.is_main_process else []
         self.image = self.find_image()
         # Both run the encoder, so a profile need name only one.
-        chosen = workflow.resource_settings.overwrite_resources
-        if "embed_slides" in chosen:
-            chosen.setdefault("fit_screen", chosen["embed_slides"])
+        settings = workflow.resource_settings
+        if embedding := settings.overwrite_resources.get("embed_slides"):
+            settings.overwrite_resources = {"fit_screen": embedding, **settings.overwrite_resources}
 
     @staticmethod
     def stop(message):
@@ -148,7 +147,7 @@ class HemilRun:
 
     def forced(self):
         """Return the stages and products that --force, --forcerun or --forceall name."""
-        outputs = {str(output) for rule in workflow.dag.forcerules for output in rule.output}
+        outputs = {str(output) for each in workflow.dag.forcerules for output in each.output}
         found = set(re.findall(r"\{stage,(\w+)\}", " ".join(outputs)))
         return found | self.products_of(workflow.dag.forcefiles)
 
@@ -199,6 +198,8 @@ class HemilRun:
             return product or stage.name(*(wildcards.get(name, "") for name in stage.wildcards))
 
         for name, pattern in files.items():
+            if not self.config.targets:
+                pattern = pattern.removeprefix("targets/{target}/")
             path = f"{self.results.root}/{pattern}".removesuffix("/")
             if any(path == known for known, _ in self.files.values()):
                 continue  # The rule that came first stands for it.
@@ -229,7 +230,7 @@ class HemilRun:
     def everything(self, wildcards):
         self.refuse_obstacles()
         names = [name for name in self.plan.keys if name.startswith(("start", "cached", "paper"))]
-        pages = ["report.html", *["figures"] * (self.only_describes and not self.target)]
+        pages = ["report.html", *["figures"] * (self.only_describes and not self.config.targets)]
         return [*self.receipts(names), *(f"{self.results.root}/{page}" for page in pages)]
 
     def refuse_obstacles(self):
@@ -265,11 +266,11 @@ class HemilRun:
         return find
 
     @staticmethod
-    def bundled(rule, pattern):
+    def bundled(name, pattern):
         """Mark the files that `snakemake --report` takes."""
-        if rule.endswith("report_file"):
+        if name.endswith("report_file"):
             return report(pattern, caption="../report/report.rst", category="Report")
-        if rule == "figures_folder":
+        if name == "figures_folder":
             return report(pattern, patterns=["{name}.svg"], category="Figures")
         return pattern
 
@@ -310,8 +311,9 @@ class HemilRun:
     def describe(self, wildcards):
         self.narrowed(wildcards)
         stage, products = self.stages[wildcards.stage], self.job(wildcards).products
-        names = [name.partition("/")[2].removeprefix(f"{wildcards.name}/") for name in products]
-        if not (stage.unit and any(names)):
+        prefix = f"{wildcards.name}/"
+        names = [name.removeprefix(f"{stage.kind}/").removeprefix(prefix) for name in products]
+        if not stage.unit or names in ([], [stage.kind]):
             return ": not needed" * (not products and stage is not StartRun)
         if len(names) <= 8:
             return f": {', '.join(names)}"
@@ -335,7 +337,7 @@ class HemilRun:
         elif self.wanted and not self.gpus:
             logger.info("No GPU is available, so this run uses the CPU.")
         if self.wanted:
-            units = {rule: stage.unit for rule, stage in STAGES.items()}
+            units = {name: stage.unit for name, stage in STAGES.items()}
             self.held.enter_context(Monitor(self.plan, units).showing(logger.warning))
 
     def finish(self):

@@ -11,8 +11,8 @@ for rule_name, (file_pattern, product_of) in HEMIL.files.items():
         output:
             HEMIL.bundled(rule_name, file_pattern),
         wildcard_constraints:
-            file=r"[^/]+\.\w+",
             **dict.fromkeys(("target", "encoder", "aggregator", "slide_id"), "[^/]+"),
+            file=r"[^/]+\.\w+",
         message:
             "{output}"
 

@@ -2,14 +2,14 @@ rule draw_heatmaps:
     """Draw each slide's heatmap and export its tiles for QuPath."""
     input:
         HEMIL.reads(
-            scores=HEMIL.target + "scores/{encoder}/{aggregator}/{slide_id}.npz",
+            scores="targets/{target}/scores/{encoder}/{aggregator}/{slide_id}.npz",
             overview="overviews/{slide_id}.jpg",
         ),
     output:
         HEMIL.writes(
             "draw_heatmaps",
-            heatmap=HEMIL.target + "heatmaps/{encoder}/{aggregator}/{slide_id}.jpg",
-            qupath=HEMIL.target + "heatmaps/{encoder}/{aggregator}/{slide_id}.geojson",
+            heatmap="targets/{target}/heatmaps/{encoder}/{aggregator}/{slide_id}.jpg",
+            qupath="targets/{target}/heatmaps/{encoder}/{aggregator}/{slide_id}.geojson",
         ),
     log:
         HEMIL.log,
@@ -32,15 +32,15 @@ rule write_report:
     """Write a target's one-file report and its figures."""
     input:
         HEMIL.reads(
-            metrics=HEMIL.target + "metrics.tsv",
-            predictions=HEMIL.target + "predictions.tsv",
-            heatmaps=HEMIL.target + "heatmaps/{encoder}/{aggregator}/{slide_id}.jpg",
+            metrics="targets/{target}/metrics.tsv",
+            predictions="targets/{target}/predictions.tsv",
+            heatmaps="targets/{target}/heatmaps/{encoder}/{aggregator}/{slide_id}.jpg",
         ),
     output:
         HEMIL.writes(
             "write_report",
-            report=HEMIL.target + "report.html",
-            figures=HEMIL.target + "figures/",
+            report="targets/{target}/report.html",
+            figures="targets/{target}/figures/",
         ),
     log:
         HEMIL.log,
@@ -62,9 +62,9 @@ rule write_report:
 rule write_paper:
     """Write the paper's tables and figures."""
     input:
-        HEMIL.reads(metrics=HEMIL.target + "metrics.tsv"),
+        HEMIL.reads(metrics="targets/{target}/metrics.tsv"),
     output:
-        HEMIL.writes("write_paper", paper=HEMIL.target + "paper/"),
+        HEMIL.writes("write_paper", paper="targets/{target}/paper/"),
     log:
         HEMIL.log,
     conda:

@@ -54,8 +54,8 @@ rule save_model:
     output:
         HEMIL.writes(
             "save_model",
-            model=HEMIL.target + "models/{encoder}/{aggregator}/",
-            refit=HEMIL.target + "models/{encoder}/{aggregator}/refit/",
+            model="targets/{target}/models/{encoder}/{aggregator}/",
+            refit="targets/{target}/models/{encoder}/{aggregator}/refit/",
         ),
     log:
         HEMIL.log,
@@ -79,11 +79,11 @@ rule fit_screen:
     input:
         HEMIL.reads(
             slides="{path}",
-            model=HEMIL.target + "models/{encoder}/{aggregator}/",
+            model="targets/{target}/models/{encoder}/{aggregator}/",
             bags="embeddings/{encoder}/{slide_id}.zarr/",
         ),
     output:
-        HEMIL.writes("fit_screen", screen=HEMIL.target + "models/{encoder}/{aggregator}/screen/"),
+        HEMIL.writes("fit_screen", screen="targets/{target}/models/{encoder}/{aggregator}/screen/"),
     log:
         HEMIL.log,
     conda:
@@ -107,13 +107,13 @@ rule predict_slides:
     """Score each slide and its tiles."""
     input:
         HEMIL.reads(
-            model=HEMIL.target + "models/{encoder}/{aggregator}/",
+            model="targets/{target}/models/{encoder}/{aggregator}/",
             bag="embeddings/{encoder}/{slide_id}.zarr/",
         ),
     output:
         HEMIL.writes(
             "predict_slides",
-            scores=HEMIL.target + "scores/{encoder}/{aggregator}/{slide_id}.npz",
+            scores="targets/{target}/scores/{encoder}/{aggregator}/{slide_id}.npz",
         ),
     log:
         HEMIL.log,
