@@ -10,6 +10,8 @@ from hemil.stages.common.plan import LIGHT_JOB_FACTOR, StudyPlan
 from hemil.stages.tile_slides import TileSlides
 from hemil.store import Bag
 
+N_SIZED = 32
+
 
 def imported_bag(plan: StudyPlan, slide_id: str) -> Bag:
     from hemil.encode.feature_files import import_features
@@ -39,8 +41,11 @@ class ImportFeatures(BagStage):
                 )
 
     def n_jobs(self, n_products: int, machine: Machine) -> int:
-        most = self.plan.config.slides_per_job * LIGHT_JOB_FACTOR
-        return spread(n_products, most=most, workers=machine.cores, fewest=64)
+        """A further job loads its libraries anew, which takes as long as a GB of files does."""
+        sample = list(self.plan.slides)[:: -(-len(self.plan.slides) // N_SIZED)]
+        per_gb = (len(sample) << 30) // (sum(map(self.plan.input_bytes, sample)) + 1) + 1
+        most = max(per_gb, self.plan.config.slides_per_job * LIGHT_JOB_FACTOR)
+        return spread(n_products, most=most, workers=machine.cores, fewest=per_gb)
 
     def sources(self, encoder: str, slide_id: str) -> dict[Path, str]:
         return self.plan.sources(slide_id, "features")
