@@ -76,6 +76,10 @@ def _rows(source: Path, takes_features: bool) -> Iterator[SlideRow]:
         yield replace(row, features=file) if takes_features else replace(row, path=file)
 
 
+def _covariates(model: Model) -> list[str]:
+    return clinical.columns if (clinical := load_clinical(model.folder)) else []
+
+
 def _study(model: Model, sources: list[Path], mpp: float | None) -> Study:
     if mpp is not None and not MIN_MPP <= mpp <= MAX_MPP:
         raise HemilError(f"--mpp is {mpp}; it must lie between {MIN_MPP} and {MAX_MPP}.")
@@ -85,8 +89,7 @@ def _study(model: Model, sources: list[Path], mpp: float | None) -> Study:
     sheets = [source for source in sources if source.suffix.lower() in SHEET_SUFFIXES]
     takes_features = model.encoder_folder is None
     files = [row for s in sources if s not in sheets for row in _rows(s, takes_features)]
-    clinical = load_clinical(model.folder)
-    study = external_study(model.task, clinical.columns if clinical else [], sheets, files)
+    study = external_study(model.task, _covariates(model), sheets, files)
     return replace(study, slides=[s.but(mpp=s.mpp or scale_for(s.path, mpp)) for s in study.slides])
 
 
@@ -102,6 +105,7 @@ def _plan(model: Model, folder: Path, study: Study, out: Path, screen: bool) -> 
         evaluation=EvaluationSettings(
             coverage=read_json(folder / "model.json").get("coverage", 0.9)
         ),
+        covariates=_covariates(model),
         slides_per_job=len(study.slides),
         results=out,
     )

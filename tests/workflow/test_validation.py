@@ -78,7 +78,9 @@ def test_survival_is_validated_from_the_models_own_columns(trained, tmp_path):
     expected = concordance_index(*zip(*known, strict=True))
     assert metric(tmp_path, "c_index") == pytest.approx(expected, abs=1e-4)
     assert "linear+clinical" in (tmp_path / "out/metrics.tsv").read_text()
-    assert "External validation" in (tmp_path / "out/report.html").read_text()
+    page = (tmp_path / "out/report.html").read_text()
+    assert "External validation" in page
+    assert "The covariates are age" in page
     model = hemil.load_model(trained / "results/targets/os/models/imported/linear")
     values = model.predict(hemil.load_bag(tmp_path / "1-0.zarr")).values
     assert values["risk"] == pytest.approx(risk["1-0"], abs=1e-5)
