@@ -7,6 +7,7 @@ the larger the patch, the shorter it is.
 
 import json
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
@@ -16,17 +17,17 @@ from hemil.store import Results, atomic, write_table
 from hemil.store.ledger import entries
 
 TILES = {"size_px": 64, "mpp": 1.0}
-ENCODERS = [{"kind": "simsiam", "epochs": 1, "batch_size": 64, "pool_tiles": 1024}]
-TARGETS = [
-    {"name": "tumor", "column": "label"},
-    {
-        "name": "survival",
-        "kind": "survival",
-        "time": "os_months",
-        "event": "os_event",
-        "horizons": [12, 36],
-    },
-]
+ENCODER = {"kind": "simsiam", "epochs": 1, "batch_size": 64}
+SURVIVAL = {"time": "os_months", "event": "os_event", "horizons": [12, 36]}
+# Drawn tissue is learnt at once, so training is cut short.
+SETTINGS = {
+    "targets": [
+        {"name": "tumor", "column": "label"},
+        {"name": "survival", "kind": "survival"} | SURVIVAL,
+    ],
+    "encoders": [ENCODER | {"pool_tiles": 512}],
+    "aggregators": [{"kind": "gat", "epochs": 4}],
+}
 HEIGHT, WIDTH = 704, 960
 N_TRAIN, N_TEST = 40, 20
 STAINS = np.array([[0.65, 0.70, 0.29], [0.07, 0.99, 0.11]])
@@ -39,10 +40,11 @@ def resolve(config: Config) -> tuple[Config, Results]:
         sheet = root / "cohort" / "samples.tsv"
         given = config.model_dump(exclude_unset=True)
         demo = {"samples": [sheet], "label": None, "tiles": TILES, "results": root}
-        # A demo that was drawn with classes alone goes on as it was.
-        if not sheet.exists() or b"os_event" in sheet.read_bytes():
-            given["targets"] = given.get("targets") or TARGETS
-        config = Config.model_validate({"encoders": ENCODERS, **given, **demo})
+        settings: dict[str, Any] = SETTINGS
+        if sheet.exists() and b"os_event" not in sheet.read_bytes():
+            # A demo that was drawn with classes alone goes on as it was.
+            settings = {"encoders": [ENCODER | {"pool_tiles": 1024}]}
+        config = Config.model_validate(settings | given | demo)
     return config, Results(config.results)
 
 
