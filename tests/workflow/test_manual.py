@@ -1,10 +1,7 @@
-"""The manual's commands and examples, run as they are written."""
+"""The manual's examples and links."""
 
-import os
 import re
 import runpy
-import shutil
-import sys
 import tomllib
 from contextlib import chdir
 from importlib import metadata
@@ -12,62 +9,20 @@ from importlib import metadata
 import numpy as np
 import pytest
 import yaml
+from manual import blocks
 from packaging.requirements import Requirement
 from packaging.specifiers import SpecifierSet
-from study_factory import BIN, CHECKOUT, TINY, run, write_config
+from study_factory import CHECKOUT
 
 from hemil.config import parse_config
 from hemil.demo import draw_slide, write_slide
-from hemil.store import read_table, write_table
 
 PAGES = [CHECKOUT / "README.md", *sorted(CHECKOUT.glob("docs/*.md")), CHECKOUT / "config/README.md"]
 
 
-def blocks(page, language):
-    return re.findall(rf"^```{language}\n(.*?)^```", page.read_text(), re.S | re.M)
-
-
-def walk_through(folder, bin_folder):
-    """Follow the first study's page on drawn slides, with settings that make it short."""
-    rows = [
-        {"slide": f"demo-{n:02d}", "patient": f"P{n}", "label": ("normal", "tumor")[n % 2]}
-        for n in range(16)
-    ]
-    for n, row in enumerate(rows):
-        pixels, _ = draw_slide(np.random.default_rng(n), row["label"] == "tumor")
-        write_slide(folder / f"slides/{row['slide']}.tiff", pixels, mpp=0.5)
-    write_table(folder / "labels.csv", list(rows[0]), rows)
-    (folder / "new-slides").mkdir()
-    shutil.copy(folder / "slides/demo-01.tiff", folder / "new-slides")
-    path = {"PATH": f"{bin_folder}{os.pathsep}{os.environ['PATH']}"}
-    first, *rest = blocks(CHECKOUT / "docs/first-study.md", "sh")
-    run(["bash", "-ec", first], cwd=folder, env=os.environ | path)
-    own = {"samples": ["config/samples.tsv"], "tiles": {"size_px": 32, "mpp": 2.0}}
-    write_config(folder / "study", TINY | own)
-    script = "".join(rest).replace("--cores 16", "--cores 2")
-    run(["bash", "-ec", script], cwd=folder / "study", env=os.environ | path)
-
-    assert (folder / "study/results/report.html").exists()
-    assert len(read_table(folder / "new-results/predictions.tsv")) == 1
-    assert (folder / "classifier.zip").exists()
-    assert len(list(folder.glob("clam-features/pt_files/*.pt"))) == 16
-
-
-def test_the_first_study_from_the_wheel_in_a_new_environment(tmp_path):
-    if not os.environ.get("HEMIL_TEST_INSTALL"):
-        pytest.skip("set HEMIL_TEST_INSTALL=1 to install hemil anew, which takes minutes")
-    run([sys.executable, "-m", "build", "--wheel", "--outdir", tmp_path, CHECKOUT])
-    run([sys.executable, "-m", "venv", tmp_path / "venv"])
-    (wheel,) = tmp_path.glob("*.whl")
-    pins = ["--constraint", CHECKOUT / "envs/constraints.txt"]
-    run([tmp_path / "venv/bin/pip", "install", "--no-compile", *pins, wheel])
-    walk_through(tmp_path, tmp_path / "venv/bin")
-
-
-def test_the_first_study_from_the_checkout(tmp_path):
-    if os.environ.get("HEMIL_TEST_INSTALL"):
-        pytest.skip("the same steps are run from the wheel")
-    walk_through(tmp_path, BIN)
+def anchors(page):
+    headings = re.findall(r"^#+ (.*)", page.read_text(), re.M)
+    return {re.sub(r"[^\w -]", "", heading).lower().replace(" ", "-") for heading in headings}
 
 
 def test_the_readmes_hemil_commands_are_the_first_studys():
@@ -90,8 +45,10 @@ def test_the_python_examples(study, capsys):
 def test_a_pages_configs_parse_and_its_links_lead_somewhere(page):
     for block in blocks(page, "yaml"):
         parse_config(yaml.safe_load(block))
-    for target in re.findall(r"\]\((?!http|#)([^)#]+)", page.read_text()):
-        assert (page.parent / target).exists(), target
+    for name, anchor in re.findall(r"\]\((?!http)([^)#]*)#?([^)]*)\)", page.read_text()):
+        linked = page.parent / name if name else page
+        assert linked.exists(), name
+        assert not anchor or anchor in anchors(linked), f"{name}#{anchor}"
 
 
 def test_the_config_reference_is_current():
