@@ -6,7 +6,7 @@ from dataclasses import replace
 import numpy as np
 import pandas as pd
 import pytest
-from predicted_cases import SIMULATED, simulate
+from predicted_cases import SIMULATED, predicted, simulate
 from scipy import stats
 from sklearn import metrics as sk
 
@@ -141,3 +141,19 @@ def test_intervals_cover_the_truth_and_equal_models_seldom_differ(kind):
         )
         covered["equal"] += a.influence().minus(b.influence()).p >= 0.05
     assert 0.91 <= min(covered.values()) / n_trials <= 0.98
+
+
+@pytest.mark.slow
+def test_out_of_fold_intervals_cover_chance_when_outcomes_are_noise():
+    rng, task, folds = np.random.default_rng(0), SIMULATED["regression"], np.arange(200) % 4
+    x = rng.normal(size=(200, 20))
+    # A linear model scores each fold from the outcomes of the others.
+    smoother = x @ x.T * (folds[:, None] != folds)
+    covered = Counter()
+    for y in rng.normal(size=(600, 200)):
+        metrics = task.metrics(predicted(y, smoother @ y, low=y, high=y))
+        plain = metrics.derived()["spearman"]
+        for name, found in (("plain", plain), ("wide", metrics.influence().widened(plain, 0))):
+            covered[name] += found.low <= 0 <= found.high
+    assert covered["plain"] / 600 < 0.9
+    assert 0.93 < covered["wide"] / 600 < 0.98

@@ -68,7 +68,11 @@ def comparison_lines(groups: list[Group], task: Task) -> Iterator[Line]:
         shared = list(set.intersection(*(set(group.cases.ids.tolist()) for group in family)))
         cases = {g.model: g.cases.take(np.isin(g.cases.ids, shared)) for g in family if shared}
         found = {m: own for m in cases if (own := task.metrics(cases[m]).influence())}
-        pairs = {(*a, *b): found[a].minus(found[b]) for a, b in combinations(found, 2)}
+        wider = {m: 1 if split == "test" else found[m].widening(task.chance) for m in found}
+        pairs = {
+            (*a, *b): found[a].minus(found[b], max(wider[a], wider[b]))
+            for a, b in combinations(found, 2)
+        }
         adjusted = holm([difference.p for difference in pairs.values()])
         for (names, difference), p_adjusted in zip(pairs.items(), adjusted, strict=True):
             line: Line = {"cohort": cohort, "split": split, "level": level, "n": len(shared)}

@@ -79,6 +79,8 @@ def _metric_lines(group: Group, task: Task, settings: EvaluationSettings) -> Ite
             line |= estimates[metric]._asdict()
             if metric == task.metric and (influence := metrics.influence()):
                 line["p"] = influence.p_above(task.chance, out_of_fold=group.split != "test")
+                if group.split != "test":
+                    line |= influence.widened(estimates[metric], task.chance)._asdict()
         # A mean over only the folds in which it happens to be defined would pass for that of all.
         if folds and all(metric in fold for fold in folds):
             values = np.array([fold[metric] for fold in folds])

@@ -65,14 +65,29 @@ class Influence:
         error = self.error * (np.sqrt(2) if out_of_fold else 1)
         return float(stdtr(self.degrees_of_freedom, (chance - self.value) / error))
 
-    def minus(self, other: "Influence") -> Difference:
+    def widening(self, chance: float) -> float:
+        """Return by how much an out-of-fold error is too small.
+
+        The variance doubles for a model that learnt only noise (see `p_above`), and less as signal
+        takes over. So it counts double up to 3 errors from chance, and once from 6.
+        """
+        return float(np.interp(abs(self.value - chance) / self.error, [3, 6], [2, 1]) ** 0.5)
+
+    def widened(self, found: Estimate, chance: float) -> Estimate:
+        """Return the interval of this metric when it is out of fold."""
+        if (factor := self.widening(chance)) == 1:
+            return found
+        low, high = (found.value + factor * (bound - found.value) for bound in found[1:])
+        return Estimate(found.value, max(low, 1 - self.span), min(high, 1))
+
+    def minus(self, other: "Influence", widening: float = 1) -> Difference:
         """Compare with another model on the same cases."""
         from scipy.special import stdtr
 
         difference = self.value - other.value
         if self.degrees_of_freedom < 1:
             return Difference(self.value, other.value, difference)
-        error = max(float(np.linalg.norm(self.pulls - other.pulls)), self.least_error)
+        error = widening * max(float(np.linalg.norm(self.pulls - other.pulls)), self.least_error)
         half = margin(error, self.degrees_of_freedom)
         p = float(2 * stdtr(self.degrees_of_freedom, -abs(difference) / error))
         low, high = max(-self.span, difference - half), min(self.span, difference + half)
