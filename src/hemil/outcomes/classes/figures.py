@@ -42,7 +42,11 @@ class ClassFigures(Figures):
         task = self.task
         others = listed(name for name in task.classes if name != task.positive)
         what = f"{task.positive} from {others}" if task.positive else f"apart {others}"
-        return f"Telling {what}" if task.name in ("", "label") else f"{task.name}: telling {what}"
+        return (
+            f"Telling {what}"
+            if task.name in ("", "label", task.positive)
+            else f"{task.name}: telling {what}"
+        )
 
     @property
     def metric_names(self) -> dict[str, str]:

@@ -91,7 +91,7 @@ def decision_curve(task: Classes, cases: "DataFrame", axes: "Axes") -> None:
     axes.plot(thresholds, share - (1 - share) * odds, "--", color=FAINT, label="Treat all")
     axes.plot([0, 1], [0, 0], label="Treat none", **GUIDE)
     axes.set(title="Decision curve", xlabel="Threshold probability", ylabel="Net benefit")
-    axes.set(xlim=(0, 1), ylim=(-0.2 * share, 1.4 * share))
+    axes.set(xlim=(0, 1), ylim=(-0.2 * share, 1.7 * share))
     axes.legend(loc="upper right")
 
 

@@ -29,7 +29,7 @@ def survival_band(y: Times, times: np.ndarray) -> np.ndarray:
 
 def kaplan_meier_curves(cases: "DataFrame", time_label: str, axes: "Axes") -> None:
     end = cases["time"].max() or 1
-    axes.set(title="Kaplan-Meier, by risk group", xlabel=time_label, ylabel="Share without event")
+    axes.set(title="Kaplan-Meier", xlabel=time_label, ylabel="Share without event")
     axes.set(xlim=(0, end), ylim=(0, 1.03))
     axes.locator_params(axis="x", nbins=7, steps=[1, 2, 5, 10])
     ticks = [tick for tick in axes.get_xticks() if 0 <= tick <= end]
@@ -51,7 +51,7 @@ def kaplan_meier_curves(cases: "DataFrame", time_label: str, axes: "Axes") -> No
             axes.step(times, survival, where="post", color=colour, label=f"{group.title()} risk")
             axes.fill_between(times, low, high, step="post", color=colour, alpha=0.12, lw=0)
             axes.plot(censored, kaplan_meier(y, censored), "|", color=colour, ms=4, mew=0.5)
-    axes.legend(loc="lower left")
+    axes.legend(loc="lower right", bbox_to_anchor=(1, 1), ncols=2, borderaxespad=0)
 
 
 def calibration(cases: "DataFrame", column: str, horizon: float, title: str, axes: "Axes") -> None:
@@ -60,7 +60,8 @@ def calibration(cases: "DataFrame", column: str, horizon: float, title: str, axe
     axes.plot([0, 1], [0, 1], **GUIDE)
     ordered = cases.sort_values(column, kind="stable")[[column, "time", "event"]].to_numpy()
     points = []
-    for group in np.array_split(ordered, np.clip(len(cases) // PATIENTS_A_BIN, 1, MOST_BINS)):
+    n_bins = min(len(cases), max(2, len(cases) // PATIENTS_A_BIN), MOST_BINS)
+    for group in np.array_split(ordered, n_bins):
         band = survival_band(group[:, 1:], np.array([horizon]))[:, 0]
         # Past a group's last follow-up its survival is unknown, unless it has reached 0.
         if group[:, 1].max() >= horizon or band[0] == 0:

@@ -49,6 +49,7 @@ def learning_plots(evaluation: Evaluation) -> Iterator[Plot]:
         for encoder in evaluation.config.encoders
         if encoder.pretrains
     }
-    if runs := {name: pd.read_csv(path, sep="\t") for name, path in paths.items() if path.exists()}:
+    runs = {name: pd.read_csv(path, sep="\t") for name, path in paths.items() if path.exists()}
+    if any(len(run) > 1 for run in runs.values()):
         for name, (column, title) in PRETRAINING.items():
             yield Plot(name, partial(_by_epoch, runs, column, title))
