@@ -8,6 +8,7 @@ import pytest
 import torch
 from encoder_factory import cosines, drawn_tiles, fetch, tiny_vit
 
+from hemil.config import EncoderSettings
 from hemil.encode import int8, load_encoder, load_network, precision
 from hemil.encode.runners.runtime import openvino, opset
 from hemil.encode.runners.vit_graph import VitGraph
@@ -127,13 +128,15 @@ def test_a_study_keeps_int8_where_a_prediction_may_leave_it(exact, rounded, monk
     np.testing.assert_array_equal(embed(rounded), embed(exact))
 
 
-def test_a_saved_encoder_keeps_its_precision_or_its_lack_of_one(exact, rounded, tmp_path):
+def test_a_saved_encoder_keeps_its_precision_unless_the_study_has_a_gpu(exact, rounded, tmp_path):
     path = shutil.copytree(exact, tmp_path / "earlier") / "encoder.json"
     path.write_text(json.dumps(json.loads(path.read_text()) | {"precision": None}))
 
     for source, expected in ((path.parent, None), (rounded, "int8")):
         copy = fetch(tmp_path / str(expected), kind="saved", model=str(source))
         assert read_spec(copy).precision == expected
+    EncoderSettings.model_validate({"kind": "saved", "model": "."}).fix_precision(copy, on_gpu=True)
+    assert (read_spec(copy).precision, read_spec(rounded).precision) == ("bf16", "int8")
 
 
 def test_lost_int8_weights_are_not_replaced_by_floats(rounded, tmp_path):

@@ -40,3 +40,11 @@ class SavedSettings(EncoderSettings):
             partial.mkdir()
             for file in filter(Path.is_file, self.folder.iterdir()):
                 shutil.copyfile(file, partial / file.name)
+
+    def fix_precision(self, folder: Path, *, on_gpu: bool) -> None:
+        """The copy keeps its precision, unless that would keep this study off its GPU."""
+        from hemil.encode.precision import fix_precision
+        from hemil.encode.spec import read_spec
+
+        if on_gpu and read_spec(folder).precision == "int8":
+            fix_precision(folder, "bf16", on_gpu=True)
