@@ -40,7 +40,7 @@ ABLATIONS = {
     "no-simsiam": ("dino-small", GAT),
     "no-separation": ("grey", GAT),
     "no-graph": ("simsiam", GAT | {"graph": "self"}),
-    "no-focal": ("simsiam", GAT | {"options": {"focal": False}}),
+    "no-focal": ("simsiam", GAT | {"options": {"focal": False}, "ridge": False}),
     "no-gate": ("simsiam", GAT | {"kind": "ablated:Ungated"}),
     "no-tile-loss": ("simsiam", GAT | {"kind": "ablated:SlideLossOnly"}),
 }

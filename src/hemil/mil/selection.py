@@ -32,12 +32,16 @@ class Mixing(NamedTuple):
     """Training ends after the trial if the branch then has this share."""
 
 
-MIXINGS = {
-    "focal": Mixing(0.0, 4, 0.85),
-    # This mix beats either part, and then more epochs change nothing. A few validation patients
-    # say little of the share.
-    "ridge": Mixing(-(((SHARES - 0.75) / 0.2) ** 2) / 2, 8, 1 / 3),
-}
+FOCAL = Mixing(0.0, 4, 0.85)
+
+
+def ridge_mixing(loss: Loss) -> Mixing:
+    """A mix beats either part, and a few validation patients say little of the share.
+
+    A network learns classes about as well as the ridge does, and fainter outcomes less well.
+    """
+    likeliest = 0.5 if loss.has_classes else 0.75
+    return Mixing(-(((SHARES - likeliest) / 0.2) ** 2) / 2, 8, 0.45)
 
 
 def credible_mean(
@@ -74,7 +78,7 @@ class Selection:
     branch: Logits | None = None
     fixed: tuple[int, float] | None = None
     """The number of epochs and the share, where the slides are to have no say."""
-    mixing: Mixing = MIXINGS["focal"]
+    mixing: Mixing = FOCAL
     logits: list[Logits] = field(default_factory=list)
     """The network's, for each epoch so far."""
     votes: list[list[Vote]] = field(default_factory=list)

@@ -19,7 +19,7 @@ from hemil.mil.folds import RECORD_FILE, WEIGHTS_FILE, TrainingSlide, halve, par
 from hemil.mil.moments import fit_moments
 from hemil.mil.novelty import fit_novelty
 from hemil.mil.scoring import fit_without_steps, score
-from hemil.mil.selection import ALL, MIXINGS, Selection
+from hemil.mil.selection import ALL, FOCAL, Selection, ridge_mixing
 from hemil.mil.trainer import Trainer
 from hemil.mil.weights import write_tensors
 from hemil.outcomes import Task
@@ -103,7 +103,7 @@ def train_fold(
         halve([slides[row] for row in val_rows], strata[val_rows], train, seed),
         np.stack([scores.logits for scores in branch]) if branch else None,
         _as_the_folds_chose(like, name) if like else None,
-        MIXINGS[name or "focal"],
+        ridge_mixing(loss) if moments else FOCAL,
     )
     trainer = Trainer(network, settings, prepared, loss, labels, train_rows, seed)
     train_losses = trainer.fit(val_rows, selection, checkpoint / "state.safetensors")
