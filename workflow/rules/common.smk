@@ -28,7 +28,7 @@ from hemil.stages.common.plan import StudyPlan
 from hemil.stages.embed_slides import embedding_jobs
 from hemil.stages.list_slides import usable_slides
 from hemil.stages.planner import make_schedule
-from hemil.stages.registry import STAGES
+from hemil.stages.registry import MODEL_STAGES, STAGES
 from hemil.stages.start_run import StartRun, closing_lines, lock_study
 from hemil.stages.train_fold import training_threads
 from hemil.store import write_text
@@ -250,7 +250,7 @@ class HemilRun:
                 return []
             path, name = pattern.format(**wildcards), product(wildcards)
             if name not in self.plan.keys:
-                if name.startswith(("model", "tables", "metrics", "report")):
+                if name.startswith(tuple(stage.kind for stage in MODEL_STAGES)):
                     self.refuse_obstacles()
                 return "(the sheets and the config ask for no such file)"
             if name in self.schedule.makers:
