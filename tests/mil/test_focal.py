@@ -18,6 +18,7 @@ from hemil.mil.graph import link_tiles, sample_patches
 from hemil.mil.weights import read_tensors
 from hemil.store import Bag, read_json, write_bag
 
+pytestmark = pytest.mark.slow
 WIDTH, SIDE = 24, 50
 CLASSES = ["normal", "metastasis"]
 ENTRY = {"kind": "gat", "epochs": 2, "min_draws": 0}

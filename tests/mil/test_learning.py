@@ -8,6 +8,7 @@ from sklearn.metrics import roc_auc_score
 from hemil import mil
 from hemil.config.aggregators import KINDS
 
+pytestmark = pytest.mark.slow
 TWO, THREE = ["normal", "metastasis"], ["none", "b", "c"]
 # High enough to learn in a hundred steps.
 RATES = {"mean": 0.1, "max": 0.1, "mil-rnn": 0.005, "transmil": 0.005}

@@ -134,6 +134,7 @@ def test_early_stopping_keeps_the_epoch_of_least_validation_loss(slides, tmp_pat
     assert [row for row in history if row["chosen"]] == [min(history, key=lambda r: r["val_loss"])]
 
 
+@pytest.mark.slow
 def test_a_bag_too_large_for_the_gpu_is_learnt_in_part_and_scored_whole(tmp_path, caplog):
     caplog.set_level("INFO", "hemil")
     slides = planted_slides(tmp_path, CLASSES, 8, n_tiles=200)

@@ -24,12 +24,16 @@ BRANCHES = {
     "ridge": "a ridge regression on the mean and covariance of the slide's features",
 }
 OPTIMISERS = {"lookahead": "RAdam with Lookahead", "adam": "Adam", "sgd": "SGD with momentum"}
-REFIT = "This model was refitted on all labelled patients, so it has no test figure of its own."
+REFIT = (
+    "That is how the folds were trained. This model was then refitted on all labelled patients, "
+    "for as many epochs as they chose, so it has no test figure of its own."
+)
 
 
 def describe_model(folder: Path) -> str:
     saved = read_json(folder / "model.json")
     settings = AggregatorSettings.model_validate(saved["settings"])
+    # A model of formats 1 to 3 was trained with no such bound.
     settings = settings.model_copy(update={"max_steps": saved["settings"].get("max_steps")})
     loss = loss_of(load_calibration(saved).task)
     sentences = [_network(settings, saved["linked"]), _training(settings, loss), *_branches(saved)]
@@ -55,7 +59,7 @@ def _training(settings: AggregatorSettings, loss: type[Loss]) -> str:
         rate += f" falling to {settings.final_learning_rate:g}"
     balance = ", drawing classes equally often" if settings.balance and loss.has_classes else ""
     sample = f", about {settings.max_tiles} tiles of each" if settings.max_tiles else ""
-    sample += "; more in a large cohort of small bags" * bool(settings.max_steps)
+    sample += ", or more slides if they were many and small" * bool(settings.max_steps)
     least = f"at least {settings.min_epochs}; " if settings.min_epochs else ""
     stop = "" if settings.patience is None else f" ({least}patience {settings.patience})"
     warmup = f", after the first {settings.warmup_epochs}," if settings.warmup_epochs else ""
