@@ -25,10 +25,7 @@ aggregators: [gat, abmil, {name: gat-max, kind: gat, reduction: max}]
 evaluation: {folds: 5, group_by: site}
 ```
 """
-KINDS = {"targets": targets.kinds()} | {
-    block: {kind: resolve_name(source) for kind, source in module.KINDS.items()}
-    for block, module in (("encoders", encoders), ("aggregators", aggregators))
-}
+REGISTRIES = {"encoders": encoders.KINDS, "aggregators": aggregators.KINDS}
 BOUNDS = {"ge": "≥", "gt": ">", "le": "≤", "lt": "<"}
 
 
@@ -63,6 +60,12 @@ def row(name: str, field: FieldInfo, takers: str = "") -> str:
     return f"- {key}: {' '.join(filter(None, meaning))}"
 
 
+def kinds(title: str) -> dict[str, type[BaseModel]]:
+    if title == "targets":
+        return targets.kinds()
+    return {kind: resolve_name(source) for kind, source in REGISTRIES.get(title, {}).items()}
+
+
 def kind_rows(model: type[BaseModel], registry: dict[str, type[BaseModel]]) -> list[str]:
     """Return a row for each key that not all kinds have, led by those that take it."""
     keys: dict[tuple[str, str | None], tuple[FieldInfo, list[str]]] = {}
@@ -78,7 +81,7 @@ def section(title: str, model: type[BaseModel]) -> str:
     fields = [(name, f) for name, f in model.model_fields.items() if f.description or not block(f)]
     rows = [row(*field) for field in sorted(fields, key=lambda item: not item[1].is_required())]
     head = [f"## {title}", "", model.__doc__ or "", ""]
-    return "\n".join([*head, *rows, *kind_rows(model, KINDS.get(title, {})), ""])
+    return "\n".join([*head, *rows, *kind_rows(model, kinds(title)), ""])
 
 
 def render() -> str:
