@@ -22,7 +22,7 @@ COMMANDS = {
 def _parser(chosen: str) -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser(
         prog="hemil",
-        description="From H&E slides and their labels to a classifier, metrics and heatmaps.",
+        description="From H&E slides and outcomes to models, metrics and heatmaps.",
         epilog="For research use.",
     )
     commands = parser.add_subparsers(dest="command", required=True, metavar="COMMAND")

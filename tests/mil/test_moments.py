@@ -9,8 +9,8 @@ from scipy.stats import spearmanr
 
 from hemil import mil
 from hemil.mil import moments
-from hemil.outcomes import Regression
-from hemil.store import Bag, write_bag
+from hemil.outcomes import Classes, Regression
+from hemil.store import Bag, read_json, write_bag
 
 TASK = Regression(name="mingling")
 
@@ -52,3 +52,16 @@ def test_it_learns_what_no_mean_shows_and_the_saved_model_repeats_it(tmp_path):
     assert spearmanr(together, predictions[-1].evidence[:, 1]).statistic > 0.5
     twice = Bag(np.tile(bags[3].features, (2, 1)))
     assert model.predict(twice).predicted == pytest.approx(predictions[3].predicted, abs=1e-3)
+
+
+@pytest.mark.parametrize(("n_sites", "branch"), [(2, None), (3, "ridge")])
+def test_it_is_left_out_where_each_hospital_sent_one_class(tmp_path, n_sites, branch):
+    rng, slides, entry = np.random.default_rng(0), [], {"kind": "gat", "epochs": 1}
+    task = Classes(name="subtype", classes=["a", "b"], positive="b")
+    for n in range(36):
+        write_bag(path := tmp_path / f"{n}.zarr", mingled(rng, 0))
+        slides.append(mil.TrainingSlide(f"s{n:02}", str(n), "ab"[n % 2], f"H{n % n_sites}", path))
+
+    fold = train(tmp_path, entry, slides, task, n_folds=3)
+
+    assert read_json(fold / "fold.json")["branch"] == branch

@@ -1,17 +1,20 @@
 """Find out whether site or scanner gives an outcome away, and if so make folds that hold it out."""
 
+from collections.abc import Iterable
 from dataclasses import replace
 from typing import Any, get_args
 
 from hemil.cohort.stratify import draw_folds, folds_serve, site_groups
 from hemil.cohort.study import SlideRow, Source, Target
 from hemil.config import EvaluationSettings
-from hemil.outcomes.reading import Reader
+from hemil.outcomes import Outcome, Task
+from hemil.outcomes.reading import Reader, reader_for
 from hemil.warning import StudyWarning
 
 # Two sites with 40% and 60% of one class have V = 0.2; site alone then gives an AUC of 0.6.
 MIN_STRENGTH = 0.2
 MAX_P = 0.01
+DECISIVE_STRENGTH = 0.8
 
 
 def _confounding(slides: list[SlideRow], column: str, reader: Reader[Any]) -> str | None:
@@ -27,6 +30,15 @@ def _confounding(slides: list[SlideRow], column: str, reader: Reader[Any]) -> st
         f"The {reader.noun} is confounded with {column}: {column} predicts it among the training "
         f"patients ({detail.format(source=column)}). A model can score by recognising the {column}."
     )
+
+
+def site_decides(task: Task, patients: Iterable[tuple[str, str | None, Outcome]]) -> bool:
+    """Whether a patient's site all but gives their outcome. Each is (id, site, outcome)."""
+    pairs = [(site, outcome) for _, site, outcome in dict.fromkeys(patients) if site is not None]
+    if len({site for site, _ in pairs}) < 2:
+        return False
+    strength, p, _ = reader_for(task).association(*zip(*pairs, strict=True))
+    return strength >= DECISIVE_STRENGTH and p <= MAX_P
 
 
 def _warning(text: str, serious: bool = True) -> StudyWarning:

@@ -8,6 +8,7 @@ from statistics import fmean, median_high
 import numpy as np
 import torch
 
+from hemil.cohort.sites import site_decides
 from hemil.config import AggregatorSettings
 from hemil.device import pick_device
 from hemil.errors import HemilError
@@ -92,7 +93,10 @@ def train_fold(
     name, branch, moments = None, [], None
     if focal:
         name, branch = "focal", [score(focal, prepared.on_cpu(row), device) for row in val_rows]
-    elif settings.ridge:
+    # A model of the whole slide would learn the hospital, and do worse on a new one.
+    elif settings.ridge and not site_decides(
+        task, ((s.patient_id, s.site, s.outcome) for s in train)
+    ):
         name, moments = "ridge", fit_moments(prepared, examples)
         pairs = ((cache.read(slides[row].bag), prepared.on_cpu(row)) for row in val_rows)
         branch = [moments(bag.features, tiles.features) for bag, tiles in pairs]
