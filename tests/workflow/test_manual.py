@@ -17,7 +17,11 @@ from study_factory import CHECKOUT
 from hemil.config import parse_config
 from hemil.demo import draw_slide, write_slide
 
-PAGES = [CHECKOUT / "README.md", *sorted(CHECKOUT.glob("docs/*.md")), CHECKOUT / "config/README.md"]
+PAGES = [
+    *sorted(CHECKOUT.glob("*.md")),
+    *sorted(CHECKOUT.glob("docs/*.md")),
+    CHECKOUT / "config/README.md",
+]
 
 
 def anchors(page):

@@ -39,7 +39,7 @@ def rate_share(step: int, n_steps: int, warm_up: float) -> float:
 
 
 class Trainer:
-    """Adds up the gradients of a batch's groups, which are dealt out over the processes.
+    """Adds up the gradients of a batch's groups, which the processes share.
 
     A group is the same whichever process takes it, so their number changes only the rounding.
     """

@@ -83,7 +83,7 @@ def refuse_leak(plan: StudyPlan, encoder: EncoderSettings, folder: Path) -> None
         examples = ", ".join(sorted(leaked)[:N_EXAMPLES]) + ", ..." * (len(leaked) > N_EXAMPLES)
         raise HemilError(
             f"Encoder '{encoder.name}' ({folder}) was trained on {len(leaked)} of this study's "
-            f"test patients ({examples}), so their results would flatter it. Set their `split` "
+            f"test patients ({examples}), so their results would be too good. Set their `split` "
             "to `train`, or use another encoder. If they are other people with the same ids, "
             "give them and their slides ids of their own."
         )
