@@ -133,10 +133,12 @@ def test_each_library_has_a_lighter_network_that_estimates_its_features(tmp_path
 
 
 @pytest.mark.slow
-def test_a_copied_model_screens_a_slide_as_its_check_did(tmp_path):
+def test_a_copied_model_screens_a_slide_as_its_check_did(tmp_path, monkeypatch):
+    # This model is never sure, and would ask for every tile.
+    monkeypatch.setattr("hemil.screen.selection.SHARES", (0.03, 0.05, 0.15))
     encoder = fetch(tmp_path / "encoder", kind="simsiam", init="random", layers=[1])
     slides = [embedded(tmp_path, encoder, n, 20) for n in range(8)]
-    item, path = embedded(tmp_path, encoder, 9, 900)
+    item, path = embedded(tmp_path, encoder, 9, 400)
     rows = [mil.TrainingSlide(b.stem, b.stem, CLASSES[int(b.stem) % 2], None, b) for _, b in slides]
     entry = {"kind": "abmil", "epochs": 1, "min_draws": 0}
     folds = [train(tmp_path, entry, rows, CLASSES, fold) for fold in range(2)]
