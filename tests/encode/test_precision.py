@@ -145,3 +145,10 @@ def test_lost_int8_weights_are_not_replaced_by_floats(rounded, tmp_path):
 
     with pytest.raises(HemilError, match="damaged"):
         embed(folder)
+
+
+def test_int8_is_kept_beside_a_gpu(rounded, monkeypatch):
+    in_int8 = embed(rounded)
+    monkeypatch.setattr("hemil.encode.runners.has_gpu", lambda: True)
+
+    np.testing.assert_array_equal(embed(rounded), in_int8)

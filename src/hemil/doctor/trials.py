@@ -20,11 +20,13 @@ from hemil import mil
 from hemil.config import AggregatorSettings, EvaluationSettings, MaskSettings, TileSettings
 from hemil.device import fast_dtype, pick_device
 from hemil.doctor.samples import BAG_SIDE, CLASSES, N_BAGS, draw_bag, draw_tiles
-from hemil.encode import load_encoder, load_network
+from hemil.encode import load_network
+from hemil.encode.embedding import Encoder
 from hemil.encode.kinds.simsiam import SimSiamSettings
 from hemil.encode.simsiam.pool import Pool
 from hemil.encode.simsiam.run import Run
 from hemil.encode.simsiam.trainer import Trainer
+from hemil.encode.spec import read_spec
 from hemil.mil.bags import move, prepare
 from hemil.outcomes import Classes
 from hemil.slide import COLOUR_RULE
@@ -96,10 +98,10 @@ class Embedding:
         return {"features": network(network.normalise(torch.from_numpy(tiles))).numpy()}
 
     def run(self, threads: int) -> Outcome:
-        encoder, tiles = (
-            load_encoder(self.encoder, threads=threads),
-            draw_tiles(N_COMPARED, self.side_px),
-        )
+        spec, tiles = read_spec(self.encoder), draw_tiles(N_COMPARED, self.side_px)
+        if _on_gpu() and spec.precision == "int8":  # Or it would be the CPU that is tried.
+            spec = spec.model_copy(update={"precision": "bf16"})
+        encoder = Encoder(self.encoder, threads, spec=spec)
         features = encoder.embed(tiles)
         # Resized beforehand, as a study's readers do beside the device.
         tiles = encoder.spec.prepare(tiles) if encoder.spec.max_zoom else tiles

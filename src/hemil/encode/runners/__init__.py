@@ -34,8 +34,11 @@ def has_gpu() -> bool:
 
 
 def load_runner(folder: Path, spec: Spec, threads: int, keep_precision: bool) -> Runner:
-    """int8 runs on the CPU alone. Unless it is to be kept, a GPU or `HEMIL_FP32` overrides it."""
-    is_kept = keep_precision and spec.precision == "int8"
+    """int8 runs on the CPU, even beside a GPU: floats can move a probability by 0.03.
+
+    `HEMIL_FP32` overrides it, unless it is to be kept.
+    """
+    is_kept = spec.precision == "int8" and (keep_precision or not fp32_forced())
     precision = "fp32" if fp32_forced() and not is_kept else spec.precision
     if is_kept or ((spec.library == "resnet" or spec.is_plain_vit) and not has_gpu()):
         from hemil.encode.runners.openvino import fastest_runner
