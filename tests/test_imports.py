@@ -5,6 +5,8 @@ import subprocess
 import sys
 from pathlib import Path
 
+import pytest
+
 import hemil
 
 PACKAGE = Path(hemil.__file__).parent
@@ -67,6 +69,7 @@ def test_a_package_imports_only_those_before_it():
     assert wrong == set()
 
 
+@pytest.mark.slow
 def test_the_engine_knows_no_pathology():
     known = {imported for _, package, imported, _ in edges() if package == "engine"}
     assert known <= {*LAYERS[0], "store", "device", "engine"}

@@ -14,6 +14,8 @@ from hemil.doctor.trials import Aggregating, Embedding, Pretraining, difference
 from hemil.encode import fetch_encoder, load_encoder
 from hemil.encode.probe import agreement
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.fixture(autouse=True)
 def _on_the_cpu_and_brief(monkeypatch):

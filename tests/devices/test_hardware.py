@@ -156,6 +156,7 @@ def test_an_installed_torch_is_replaced_only_when_asked(install, monkeypatch, tm
         RuntimeError("CUDA error: CUBLAS_STATUS_ALLOC_FAILED when calling `cublasCreate(handle)`"),
     ],
 )
+@pytest.mark.slow
 def test_a_batch_is_halved_until_it_fits(error):
     def work(size):
         if size > 20:

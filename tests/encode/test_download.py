@@ -57,6 +57,7 @@ def hub(tmp_path):
 
 
 @pytest.mark.parametrize("layout", ["no safetensors", "shards"])
+@pytest.mark.slow
 def test_the_login_node_only_downloads_and_the_build_needs_no_network(
     tmp_path, hub, monkeypatch, layout
 ):

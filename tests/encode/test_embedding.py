@@ -67,6 +67,7 @@ def test_each_row_holds_the_features_of_its_own_tile(encoder, strips):
         np.testing.assert_allclose(bag.features, encoder.embed(tiles), rtol=1e-2, atol=1e-3)
 
 
+@pytest.mark.slow
 def test_a_bag_depends_neither_on_its_job_nor_on_the_threads(folder, encoder, strips):
     items = [item for item, _ in strips]
     together = encoder.embed_slides(items)
@@ -77,6 +78,7 @@ def test_a_bag_depends_neither_on_its_job_nor_on_the_threads(folder, encoder, st
         assert alone.features.tobytes() == bag.features.tobytes()
 
 
+@pytest.mark.slow
 def test_65_tiles_give_the_same_rows_at_any_batch_size(imagenet):
     tiles = drawn_tiles(65, 32)
     encoder = load_encoder(imagenet, threads=1)

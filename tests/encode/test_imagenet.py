@@ -145,6 +145,8 @@ sys.addaudithook(refuse)
 import numpy as np
 from hemil.config import EncoderSettings
 from hemil.encode import fetch_encoder, load_encoder
+
+pytestmark = pytest.mark.slow
 folder = pathlib.Path(sys.argv[1])
 if sys.argv[2] == "imagenet":
     fetch_encoder(EncoderSettings.model_validate(dict(kind="imagenet")), folder)

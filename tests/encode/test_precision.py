@@ -55,6 +55,7 @@ def test_the_written_graph_gives_timms_features(exact):
     np.testing.assert_allclose(embed(exact), by_timm(exact), atol=1e-4)
 
 
+@pytest.mark.slow
 def test_int8_is_close_to_timm_and_does_not_depend_on_the_batch(exact, rounded):
     features = embed(rounded)
 
@@ -99,6 +100,7 @@ def test_this_cpu_gives_exact_sums_for_the_largest_inputs_and_weights(exact):
         (False, "1", 0.999, "fp32"),
     ],
 )
+@pytest.mark.slow
 def test_the_default_is_int8_only_on_a_cpu_and_if_it_keeps_the_features(
     exact, tmp_path, monkeypatch, on_gpu, forced, least_cosine, expected
 ):
@@ -113,6 +115,7 @@ def test_the_default_is_int8_only_on_a_cpu_and_if_it_keeps_the_features(
     assert (folder / "int8.safetensors").exists() == (expected == "int8")
 
 
+@pytest.mark.slow
 def test_int8_that_was_asked_for_and_fails_is_an_error(exact, tmp_path, monkeypatch):
     monkeypatch.setattr(precision, "INT8_COSINE", 1.0)
 
@@ -120,6 +123,7 @@ def test_int8_that_was_asked_for_and_fails_is_an_error(exact, tmp_path, monkeypa
         precision.fix_precision(shutil.copytree(exact, tmp_path / "copy"), "int8", on_gpu=False)
 
 
+@pytest.mark.slow
 def test_a_study_keeps_int8_where_a_prediction_may_leave_it(exact, rounded, monkeypatch):
     in_int8 = embed(rounded)
     monkeypatch.setenv("HEMIL_FP32", "1")

@@ -62,6 +62,7 @@ def timm_folder(folder, architecture, stated, unstated=None, crop=1.0):
     return model
 
 
+@pytest.mark.slow
 def test_resnet18_matches_timm_on_tiles_and_slides(tmp_path):
     folder = fetch_or_skip(tmp_path / "encoder", kind="timm", model="timm/resnet18.a1_in1k")
     model = timm.create_model("resnet18.a1_in1k", pretrained=True, num_classes=0).eval()
@@ -76,6 +77,7 @@ def test_resnet18_matches_timm_on_tiles_and_slides(tmp_path):
     assert_embeds(by_timm_name, expected)
 
 
+@pytest.mark.slow
 def test_dinov2_matches_transformers(tmp_path):
     name = "facebook/dinov2-small"
     folder = fetch_or_skip(tmp_path / "encoder", kind="timm", model=name)
@@ -85,6 +87,7 @@ def test_dinov2_matches_transformers(tmp_path):
 
 
 @pytest.mark.parametrize(("tile_px", "side_px"), [(256, 224), (96, 160), (32, 48)])
+@pytest.mark.slow
 def test_dino_small_pools_two_blocks_of_timms_whole_model(tmp_path, tile_px, side_px):
     folder = fetch_or_skip(tmp_path / "encoder", kind="dino-small", precision="bf16")
     model = timm.create_model("vit_small_patch16_224.dino", pretrained=True, img_size=side_px)
@@ -105,6 +108,7 @@ def test_dino_small_pools_two_blocks_of_timms_whole_model(tmp_path, tile_px, sid
     assert cosines(bag.features, expected[bag.coords[:, 0] // tile_px]).min() >= 0.999
 
 
+@pytest.mark.slow
 def test_dinos_hub_name_gives_the_whole_model(tmp_path):
     folder = fetch_or_skip(tmp_path / "e", kind="timm", model="timm/vit_small_patch16_224.dino")
 

@@ -55,6 +55,7 @@ def test_bad_arguments_are_refused(truth, scores):
 @pytest.mark.parametrize(
     ("n_classes", "n_slides", "mixed"), [(2, 1, 0), (2, 3, 0), (2, 3, 1), (3, 2, 0)]
 )
+@pytest.mark.slow
 def test_equal_models_differ_one_time_in_twenty(n_classes, n_slides, mixed):
     rng, patients = np.random.default_rng(0), np.arange(90).repeat(n_slides)
     labels = (np.arange(len(patients)) if mixed else patients) % n_classes

@@ -73,6 +73,7 @@ def test_froc_equals_a_sweep_of_the_threshold(seed):
     assert lesion_froc(slides, **BOOTSTRAP).value == pytest.approx(swept_froc(slides))
 
 
+@pytest.mark.slow
 def test_intervals_over_patients_cover_the_truth():
     rng = np.random.default_rng(0)
     population = random_evidence(rng, 4000)

@@ -46,6 +46,7 @@ def test_parameter_counts_are_the_published_ones(kind, size):
 
 @pytest.mark.parametrize("recipe", ["default", "paper"])
 @pytest.mark.parametrize("kind", KINDS)
+@pytest.mark.slow
 def test_tiny_bags_give_finite_losses_gradients_and_scores(kind, recipe):
     for n_classes, n_tiles in [(2, 1), (3, 1), (2, 2), (3, 7)]:
         network, tiles = build(kind, n_classes, recipe), chain(n_tiles)

@@ -1,6 +1,7 @@
 """The linear baseline."""
 
 import numpy as np
+import pytest
 import torch
 from planted_bags import examples_of
 from sklearn.linear_model import LogisticRegression
@@ -28,6 +29,7 @@ def test_it_is_logistic_regression_on_the_standardised_mean(monkeypatch):
     np.testing.assert_allclose(found, oracle.predict_proba(means), atol=1e-3)
 
 
+@pytest.mark.slow
 def test_the_penalty_is_chosen_by_patient_so_noise_is_not_memorised():
     torch.manual_seed(0)
     bags, labels = torch.randn(40, 1, 60).repeat(3, 1, 1), np.arange(120) % 2

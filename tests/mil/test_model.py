@@ -42,6 +42,7 @@ def model(study):
     return mil.load_model(study[2])
 
 
+@pytest.mark.slow
 def test_the_folder_holds_all_that_prediction_needs_and_names_no_slide(study, model, tmp_path):
     moved = shutil.copytree(study[2], tmp_path / "moved")
     bag, loaded = read_bag(study[0][0].bag), mil.load_model(moved)

@@ -74,6 +74,7 @@ def as_logits(scores):
     + [("gat", GRADE), ("gat", SURVIVAL), ("linear", GRADE), ("linear", VALUE)],
     ids=lambda part: getattr(part, "kind", part),
 )
+@pytest.mark.slow
 def test_each_aggregator_learns_the_order_and_marks_what_raises_it(
     kind, task, cohort, cache, tmp_path
 ):

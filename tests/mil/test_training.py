@@ -33,6 +33,7 @@ def with_bag(slides, row, features, folder):
 
 
 @pytest.mark.parametrize(("kind", "n_epochs_run"), [("gat", 2), ("mil-rnn", 1), ("mil-rnn", 4)])
+@pytest.mark.slow
 def test_a_broken_run_resumes_to_the_same_bytes(kind, n_epochs_run, slides, tmp_path, monkeypatch):
     entry, run_epoch, epochs = GAT | {"kind": kind}, trainer.Trainer.run_epoch, []
     whole = train(tmp_path / "whole", entry, slides, CLASSES)

@@ -55,6 +55,7 @@ def test_the_conformal_bound_is_the_order_statistic(n, expected):
 
 
 @pytest.mark.parametrize("kind", ["classes", "ordinal"])
+@pytest.mark.slow
 def test_sets_cover_each_class_and_hold_the_call(kind):
     rng, task, covered = np.random.default_rng(0), TASKS[kind], []
     outputs, y, _ = sample(kind, rng, 5000)
@@ -67,6 +68,7 @@ def test_sets_cover_each_class_and_hold_the_call(kind):
     assert np.mean(covered, axis=0) == pytest.approx(0.925, abs=0.04)
 
 
+@pytest.mark.slow
 def test_the_threshold_reaches_the_sensitivity():
     rng, task = np.random.default_rng(0), TASKS["classes"].model_copy(update={"sensitivity": 0.95})
     outputs, y, _ = sample("classes", rng, 20_000)

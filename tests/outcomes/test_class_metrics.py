@@ -179,6 +179,7 @@ def test_the_size_of_blocks_changes_no_interval(monkeypatch):
     ("n_positive", "n_negative", "n_slides", "auc", "most"),
     [(40, 60, 1, 0.5, 0.98), (25, 25, 3, 0.8, 0.99), (10, 10, 1, 0.97, 1), (3, 50, 1, 0.9, 1)],
 )
+@pytest.mark.slow
 def test_intervals_cover_the_truth(n_positive, n_negative, n_slides, auc, most):
     rng, n_trials = np.random.default_rng(0), 400
     gap = np.sqrt(2) * special.ndtri(auc)

@@ -68,6 +68,7 @@ def test_tables_set_our_figures_beside_the_papers(tmp_path):
     assert "on Camelyon16" in (tmp_path / "paper/table2.md").read_text(encoding="utf-8")
 
 
+@pytest.mark.slow
 def test_features_alone_give_the_first_figure_by_label_and_the_same_bytes_twice(tmp_path):
     finished = finished_study(tmp_path)
     versions = []
@@ -79,6 +80,7 @@ def test_features_alone_give_the_first_figure_by_label_and_the_same_bytes_twice(
     assert b"Not drawn: it needs slides" in versions[0]["README.md"]
 
 
+@pytest.mark.slow
 def test_outlines_give_the_classes_of_both_figures(tmp_path):
     study, config, results = finished_study(tmp_path)
     outline, path = tmp_path / "lesion.geojson", tmp_path / "slide.tif"
@@ -103,6 +105,7 @@ def test_outlines_give_the_classes_of_both_figures(tmp_path):
         assert name in (tmp_path / "paper/fig2.svg").read_text(encoding="utf-8")
 
 
+@pytest.mark.slow
 def test_a_folder_of_example_tiles_is_embedded(tmp_path):
     rng = np.random.default_rng(0)
     for name, level, side in (("dark", 40, 32), ("pale", 220, 50)):

@@ -20,6 +20,8 @@ from hemil.slide.records import write_record
 from hemil.store import Results, read_prediction, read_table
 from hemil.wording import decimals
 
+pytestmark = pytest.mark.slow
+
 
 def auc_of(made, aggregator, split):
     rows = read_table(made.results.root / "predictions.tsv")

@@ -65,6 +65,7 @@ def test_a_scanner_that_tells_the_label_is_measured_as_a_site_is(tmp_path, monke
     assert {line["positive"] for line in lines} == {"tumor"}
 
 
+@pytest.mark.slow
 def test_the_site_warning_points_to_an_external_test_that_is_worse(tmp_path):
     rows = [row | {"site": f"site {number % 8}"} for number, row in enumerate(rows_of(180))]
     rows[120:] = [row | {"site": "far", "cohort": "far"} for row in rows[120:]]
@@ -211,6 +212,7 @@ def test_the_most_blurred_and_inked_slides_are_pointed_out(tmp_path):
     assert [each.slide_id for each in gallery(Evaluation(*made).quality, 9)[:2]] == ["s007", "s002"]
 
 
+@pytest.mark.slow
 def test_heatmaps_that_miss_the_outlines_are_a_warning(tmp_path):
     rows = rows_of(16, n_test=8)
     rows = [row | {"annotation": "lesion.geojson" * (row["label"] == "tumor")} for row in rows]

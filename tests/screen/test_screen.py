@@ -35,6 +35,7 @@ def large_bag(label, seed=0):
     return planted_bag(np.random.default_rng(seed), label, n_tiles=4000, shift=12)
 
 
+@pytest.mark.slow
 def test_a_lesion_is_embedded_with_few_other_tiles_and_none_twice(model):
     bag, asked = large_bag(1), []
     estimates = bag.features + np.random.default_rng(1).normal(4, 1, bag.features.shape)
@@ -56,6 +57,7 @@ def test_a_lesion_is_embedded_with_few_other_tiles_and_none_twice(model):
 
 
 @pytest.mark.parametrize("sees_lesions", [True, False])
+@pytest.mark.slow
 def test_the_check_counts_changed_calls_and_refuses_a_blind_screen(model, tmp_path, sees_lesions):
     comparison = Comparison(model, {str(n): CLASSES[n % 2] for n in range(6)})
     for n in range(6):

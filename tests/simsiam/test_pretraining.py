@@ -352,6 +352,8 @@ def test_with_no_room_for_the_smallest_group_the_message_says_what_to_do(run, mo
 CRAMPED_SECOND_PROCESS = """
 import runpy, torch
 from hemil.encode.simsiam.trainer import Trainer
+
+pytestmark = pytest.mark.slow
 step = Trainer.step
 def cramped(self, number, groups):
     if self.rank == 1 and len(groups[0].tiles) > 5:

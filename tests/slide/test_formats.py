@@ -178,6 +178,7 @@ def test_a_picture_is_a_slide_once_it_has_a_scale(tmp_path, prepare, name, mode)
         assert stored.error(stored.read_whole(path, 0.5), np.asarray(image.convert("RGB"))) <= 1
 
 
+@pytest.mark.slow
 def test_a_real_slide_saved_as_a_16_bit_png_is_tiled_alike(tmp_path, prepare, cmu, cmu_pixels):
     content = imagecodecs.png_encode(cmu_pixels.astype(np.uint16) * 257, level=0)
     (path := tmp_path / "a.png").write_bytes(content)

@@ -131,6 +131,7 @@ FRAMES = [
     sparse_seed=st.none() | st.integers(0, 9),
     corners=CORNERS,
 )
+@pytest.mark.slow
 def test_dicom_series(tmp_path_factory, frames, size, table, sparse_seed, corners):
     syntax, photometric, encode = frames
     folder = tmp_path_factory.mktemp("series")

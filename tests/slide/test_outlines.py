@@ -46,6 +46,7 @@ def test_cover_equals_a_count_of_pixels(read, drawn, write, size):
 
 
 @given(write=st.sampled_from([asap, geojson]), start=st.integers(1, 250), text=st.text(max_size=3))
+@pytest.mark.slow
 def test_damaged_files_give_a_region_or_a_plain_error(read, write, start, text):
     content = write([("Tumor", ring(1, 2, 30, 40))])
     with suppress(HemilError):

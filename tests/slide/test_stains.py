@@ -59,6 +59,7 @@ def test_tensors_give_what_arrays_give():
 
 @pytest.mark.filterwarnings("ignore::sklearn.exceptions.ConvergenceWarning")
 @pytest.mark.parametrize("source", ["planted", "real"])
+@pytest.mark.slow
 def test_the_fit_reaches_scikit_learns_objective(source, request):
     if source == "real":
         pixels = request.getfixturevalue("cmu_pixels")[1000:2500:50, 900:1400:40].reshape(-1, 3)

@@ -65,6 +65,7 @@ def test_no_tile_lies_wholly_on_an_unscanned_area(tmp_path, cmu_pixels, cmu_corn
 
 
 @pytest.mark.parametrize("size_px", [256, 2048])
+@pytest.mark.slow
 def test_a_tiny_fragment_gets_tiles(tmp_path, cmu_pixels, prepare, results, size_px):
     block = np.full((720, 720, 3), samples.GLASS, np.uint8)
     block[:600, :600] = cmu_pixels[1900:2500, 900:1500]
