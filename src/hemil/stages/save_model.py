@@ -16,6 +16,7 @@ from hemil.store import Results
 
 class SaveModel(StudyStage):
     rule, kind, wildcards = "save_model", "model", Model._fields
+    version = 2
     memory_mb, minutes = Cost(3000), Cost(15, per_item=1)
 
     def declare(self, schedule: Schedule) -> Iterator[Product]:
