@@ -80,7 +80,7 @@ class SurvivalReader(Reader[SurvivalSettings]):
             self.warn(
                 "A horizon is beyond the follow-up",
                 f"No training patient is followed beyond {longest:g}, so survival at "
-                f"{listed(late)} is a guess. Give `horizons` in the unit of '{own.time}'.",
+                f"{listed(late)} is left empty. Give `horizons` in the unit of '{own.time}'.",
             )
         year = A_YEAR.get(f"{(unit or '').lower().removesuffix('s')}s", np.inf)
         horizons = own.horizons or [n * year for n in YEARS if n * year < longest]
