@@ -19,7 +19,7 @@ from hemil.engine.plan import new_run, product
 from hemil.engine.scheduling import Schedule
 from hemil.engine.stamps import Stamp
 from hemil.errors import HemilError, refuse
-from hemil.evaluate import evaluate_study, load_clinical, write_predictions
+from hemil.evaluate import covariate_warnings, evaluate_study, load_clinical, write_predictions
 from hemil.mil import Model, load_model
 from hemil.progress import Progress
 from hemil.report import headline, write_report
@@ -158,6 +158,7 @@ def predict_to_folder(
         table, key = out / "predictions.tsv", plan.keys[product("model", *plan.models[0])]
         keep_earlier_predictions(plan, is_same_model=bool(plan.stamps.find("predictions", key)))
         study = without_training_patients(plan, folder)
+        study = replace(study, warnings=[*study.warnings, *covariate_warnings(study, folder)])
         for warning in study.warnings:
             logger.warning(warning.text)
         if any(slide.split == "test" for slide in study.slides):

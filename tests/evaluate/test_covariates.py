@@ -4,7 +4,7 @@ from predicted_cases import TASKS, simulate
 
 from hemil.cohort.cases import cases_of
 from hemil.cohort.study import SlideRow
-from hemil.evaluate.covariates import design_matrix, fit_terms
+from hemil.evaluate.covariates import Term, design_matrix, fit_terms
 from hemil.evaluate.subgroups import heterogeneity, subgroup_names
 
 
@@ -57,3 +57,17 @@ def test_a_gap_between_groups_is_found_only_where_there_is_one(kind):
 
     assert np.mean([p((100, 1), (30, 1)) < 0.05 for _ in range(150)]) <= 0.06
     assert p((200, 1), (200, 0)) < 0.01
+
+
+@pytest.mark.parametrize(
+    ("term", "known", "unknown"),
+    [
+        (Term("x", "category", "male"), "Male", "M"),
+        (Term("x", "number", centre=60, scale=10), 85.0, 21900.0),
+        (Term("x", "number", centre=60, scale=10), 30.0, "old"),
+        (Term("x", "grade", centre=2, scale=1), "Stage IIIB", "late"),
+    ],
+)
+def test_a_value_in_other_words_or_another_unit_is_not_known(term, known, unknown):
+    assert term.knows(SlideRow("a", "a", "", covariates={"x": known}))
+    assert not term.knows(SlideRow("a", "a", "", covariates={"x": unknown}))

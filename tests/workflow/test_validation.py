@@ -81,6 +81,7 @@ def test_survival_is_validated_from_the_models_own_columns(trained, tmp_path):
     page = (tmp_path / "out/report.html").read_text()
     assert "External validation" in page
     assert "The covariates are age" in page
+    assert "unlike that of training" not in page
     model = hemil.load_model(trained / "results/targets/os/models/imported/linear")
     values = model.predict(hemil.load_bag(tmp_path / "1-0.zarr")).values
     assert values["risk"] == pytest.approx(risk["1-0"], abs=1e-5)
@@ -100,6 +101,19 @@ def test_a_model_with_no_record_is_checked_against_the_study_that_it_lies_in(tra
 
     assert {row["split"] for row in read_table(out / "predictions.tsv")} == {"unlabelled"}
     assert not (out / "metrics.tsv").exists()
+
+
+def test_an_unchecked_overlap_and_a_covariate_in_another_unit_are_warned_of(trained, tmp_path):
+    place = "results/targets/size/models/imported/linear"
+    shutil.copytree(trained / place, tmp_path / "copy" / place)
+    (tmp_path / "copy" / place / "trained_on.json").unlink()
+    rows = [row | {"age": row["age"] * 365} for row in write_cohort(tmp_path, 20, seed=1)]
+
+    predict(tmp_path / "copy", tmp_path, "size", rows)
+
+    page = (tmp_path / "out/report.html").read_text()
+    assert "The training patients are unknown" in page
+    assert "A covariate is unlike that of training" in page
 
 
 def test_training_patients_are_left_out_and_a_sheet_with_no_outcomes_leaves_no_metrics(

@@ -1,6 +1,6 @@
 """The tables of predictions, their metrics, and paired comparisons of models."""
 
-from hemil.evaluate.clinical import load_clinical
+from hemil.evaluate.clinical import covariate_warnings, load_clinical
 from hemil.evaluate.comparisons import AucDifference, paired_auc
 from hemil.evaluate.predictions import save_clinical, write_predictions
 from hemil.evaluate.tables import evaluate_study
@@ -12,6 +12,7 @@ __all__ = [
     "AucDifference",
     "Estimate",
     "compare_targets",
+    "covariate_warnings",
     "evaluate_study",
     "load_clinical",
     "paired_auc",

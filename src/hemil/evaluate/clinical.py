@@ -3,7 +3,7 @@
 Both are cross-validated on the image's folds, and saved beside it as `clinical.json`.
 """
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import Self
@@ -11,13 +11,18 @@ from typing import Self
 import numpy as np
 
 from hemil.cohort.cases import cases_of
+from hemil.cohort.covariates import OWN_COLUMNS
+from hemil.cohort.sheets import group_rows
 from hemil.cohort.study import SlideRow, Study
 from hemil.config import Config
-from hemil.evaluate.covariates import Term, design_matrix, fit_terms
+from hemil.evaluate.covariates import Term, category, design_matrix, fit_terms
 from hemil.outcomes import Calibration, Task, load_calibration
 from hemil.outcomes.patients import patient_means
 from hemil.outcomes.task import Outputs, Scores
+from hemil.spelling import column_key
 from hemil.store import read_json, write_json
+from hemil.warning import StudyWarning
+from hemil.wording import quoted
 
 CLINICAL_FILE = "clinical.json"
 # As a prior, it expects a log odds or hazard ratio of about 0.3 for a category or a deviation.
@@ -84,6 +89,34 @@ def load_clinical(folder: Path) -> Clinical | None:
     linear = Linear([Term(**term) for term in saved["terms"]], saved["weights"])
     alone, combined = (load_calibration(saved[key]) for key in ("alone", "combined"))
     return Clinical(saved["columns"], linear, alone, saved["share"], combined)
+
+
+def covariate_warnings(study: Study, folder: Path) -> Iterator[StudyWarning]:
+    """Warn where a test cohort lacks a covariate, or gives it in other words or another unit.
+
+    The clinical model then does badly, and the image seems to add more than it does.
+    """
+    clinical = load_clinical(folder)
+    terms = [term for term in clinical.linear.terms if term.form != "empty"] if clinical else []
+    tested = group_rows((s for s in study.slides if s.split == "test"), lambda s: s.cohort)
+    for column in dict.fromkeys(t.column for t in terms if column_key(t.column) not in OWN_COLUMNS):
+        own = [term for term in terms if term.column == column]
+        for cohort, slides in tested.items():
+            filled = [slide for slide in slides if column in slide.covariates]
+            odd = [s.covariates[column] for s in filled if not any(t.knows(s) for t in own)]
+            if filled and 2 * len(odd) < len(filled):
+                continue
+            fault = "is empty"
+            if odd:
+                usual = [t.category or f"about {t.centre:.4g}" for t in own if t.form != "grade"]
+                fault = f"has {quoted(sorted(set(map(category, odd))), 3)}, unlike in training"
+                fault += f" ({quoted(usual, 3)})" if usual else ""
+            text = (
+                f"In test cohort '{cohort}', covariate '{column}' {fault}. The clinical model "
+                "cannot use it there, so the image may seem to add more than it does. Give it in "
+                "the words and unit of the training sheet."
+            )
+            yield StudyWarning("A covariate is unlike that of training", text, serious=True)
 
 
 def _mix(image: Outputs, clinical: Outputs, share: np.ndarray | float) -> Outputs:

@@ -50,6 +50,13 @@ class Term:
             return np.nan
         return _ROMAN.index(match[1]) + 1 if match[1] else int(match[0])
 
+    def knows(self, slide: SlideRow) -> bool:
+        """Whether the slide's value is this category, or a number like those of training."""
+        value = self.read(slide)
+        if self.form in ("category", "empty"):
+            return self.form == "category" and value == 1
+        return abs(value - self.centre) <= MAX_DEVIATIONS * self.scale
+
 
 def _candidates(column: str, slides: list[SlideRow]) -> Iterator[Term]:
     values = [slide.covariates[column] for slide in slides if column in slide.covariates]

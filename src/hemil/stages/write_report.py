@@ -38,9 +38,11 @@ class WriteReport(SummaryStage):
         super().run(names)
 
     def make(self, target: str) -> Facts:
-        from hemil import report
+        from hemil import evaluate, report
 
         study, config, results = as_finished(self.plan, target)
         study.warnings.extend(StudyWarning("Unknown scale", note) for note in self._notes)
+        model = results.model(*self.plan.finished_models(target)[0][1:])
+        study.warnings.extend(evaluate.covariate_warnings(study, model))
         report.write_report(study, config, results)
         return {"headline": report.headline(study, config, results)}

@@ -69,9 +69,9 @@ def without_training_patients(plan: StudyPlan, folder: Path) -> Study:
     if (saved := _read(folder)) is None:
         text = (
             "This model does not record its training slides, so make sure that none of these "
-            "patients was among them. In its study, `--forcerun save_model` adds the record."
+            "patients was among them. Running its study again adds the record."
         )
-        unknown = StudyWarning("The training patients are unknown", text)
+        unknown = StudyWarning("The training patients are unknown", text, serious=True)
         return replace(study, warnings=[unknown, *study.warnings])
     record = {key: set(hashes) for key, hashes in saved.items()}
     named = {s.patient_id for s in labelled if _patient(s) in record["patients"]}
