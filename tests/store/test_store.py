@@ -39,7 +39,7 @@ def test_a_lost_or_cut_file_is_never_read_as_zeros(bag_path, name, kept):
 
 def test_a_later_format_is_refused(bag_path):
     described = json.loads((bag_path / "zarr.json").read_text())
-    described["attributes"]["format_version"] += 1
+    described["attributes"]["format_version"] = 99
     (bag_path / "zarr.json").write_text(json.dumps(described))
     with pytest.raises(HemilError, match="upgrade"):
         read_bag(bag_path)

@@ -14,8 +14,8 @@ from hemil.config.recipes import IMAGENET_COLOURS, Pooling
 from hemil.errors import HemilError
 from hemil.store import check_format, read_json, write_json
 
-# Format 1 lacks `blocks` and `max_zoom`, and reads as it is.
-FORMAT_VERSION = 2
+# Format 1 lacks `blocks` and `max_zoom`, and format 2 `precision` and `wavelets`.
+FORMAT_VERSION = 3
 SPEC_FILE = "encoder.json"
 WEIGHTS_FILE = "model.safetensors"
 INT8_FILE = "int8.safetensors"

@@ -15,7 +15,8 @@ from hemil.store.files import atomic, check_format, read_json
 if TYPE_CHECKING:
     from torch_geometric.data import Data
 
-FORMAT_VERSION = 1
+# Only a screened bag is of format 2: a reader of format 1 would take it for a whole one.
+FORMAT_VERSION = 2
 CHUNK_ROWS = 4096
 
 
@@ -73,7 +74,7 @@ def write_bag(path: Path, bag: Bag) -> None:
     if bag.screened is not None:
         arrays["screened"] = bag.screened[:, None]
     attributes: dict[str, Any] = {
-        "format_version": FORMAT_VERSION,
+        "format_version": 1 if bag.screened is None else FORMAT_VERSION,
         "encoder": bag.encoder,
         "mpp": None if bag.mpp is None else float(bag.mpp),
         "step": None if bag.step is None else float(bag.step),
