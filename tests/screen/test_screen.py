@@ -11,10 +11,11 @@ from planted_bags import planted_bag, planted_slides, save, train
 from hemil import mil
 from hemil.encode import load_encoder
 from hemil.encode.feature_files import import_features
+from hemil.encode.spec import resnet_spec
 from hemil.errors import HemilError, UnusableSlide
 from hemil.screen import ScreenCheck, fit_screens, load_screen, read_check
 from hemil.screen.check import Comparison
-from hemil.screen.light import features_of, fit_map, load_light
+from hemil.screen.light import NoScreen, features_of, fit_map, load_light
 from hemil.screen.record import require_screen, write_screen
 from hemil.screen.selection import refine
 from hemil.store import read_bag, write_bag
@@ -87,6 +88,17 @@ def test_the_check_counts_changed_calls_and_refuses_a_blind_screen(model, tmp_pa
 )
 def test_the_bounds(figures, passed):
     assert ScreenCheck(**figures).passed == passed
+
+
+@pytest.mark.parametrize("refusal", [IndexError, HemilError])
+def test_an_encoder_that_refuses_small_tiles_only_has_no_screen(tmp_path, monkeypatch, refusal):
+    def refuse(*_, **__):
+        raise refusal("too small")
+
+    monkeypatch.setattr("hemil.screen.light.read_spec", lambda _: resnet_spec("random", [1]))
+    monkeypatch.setattr("hemil.screen.light.Encoder", refuse)
+    with pytest.raises(NoScreen, match="tiles of 64 pixels"):
+        load_light(tmp_path, 256, 1)
 
 
 def test_a_model_with_no_screen_says_so(model):

@@ -13,7 +13,7 @@ from jaxtyping import Float32
 from safetensors import SafetensorError, safe_open
 from safetensors.numpy import save_file
 
-from hemil.device import is_out_of_memory
+from hemil.device import UnusableGpu, is_out_of_memory
 from hemil.encode import SlideTiles
 from hemil.encode.embedding import Encoder
 from hemil.encode.spec import Features, Spec, Tiles, read_spec
@@ -75,7 +75,9 @@ def load_light(folder: Path, tile_px: int, threads: int) -> Encoder:
     try:
         light = Encoder(folder, threads, spec=spec)
         light.embed(np.zeros((1, tile_px, tile_px, 3), np.uint8))
-    except (RuntimeError, ValueError, AssertionError) as error:
+    except (OSError, MemoryError, UnusableGpu):
+        raise
+    except Exception as error:  # A network refuses a size in any way, and its models must not fail.
         if is_out_of_memory(error):
             raise
         raise NoScreen(f"its encoder does not take tiles of {spec.input_px} pixels") from error
