@@ -120,11 +120,20 @@ class ClassReader(Reader[Any]):
                 f"`sensitivity` needs two classes, and '{own.name}' has {quoted(self.classes)}. "
                 "Remove it, or list two `classes` in a target."
             )
+        positive = choose_positive(self.classes, own.positive)
+        n = per_patient(training).count(positive)
+        if own.sensitivity and n and n / (n + 1) < own.sensitivity - 1e-9:
+            self.warn(
+                "Too few patients for the sensitivity",
+                f"With {counted(n, 'training patient')} of class '{positive}', the threshold can "
+                f"be expected to reach a sensitivity of {n / (n + 1):.3g}, and not "
+                f"{own.sensitivity:g}. Add patients, or ask for less.",
+            )
         return Classes(
             name=own.name,
             column=own.column,
             classes=self.classes,
-            positive=choose_positive(self.classes, own.positive),
+            positive=positive,
             sensitivity=own.sensitivity,
         )
 
