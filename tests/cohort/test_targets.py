@@ -312,3 +312,15 @@ def test_only_the_target_that_sites_predict_gets_site_folds(tmp_path):
     assert [study.for_target(name).n_site_folds for name in study.targets] == [4, 0]
     held = {(s.site, s.site_fold) for s in study.for_target("hrd").slides if s.is_training}
     assert len(held) == 8
+
+
+def test_a_covariate_given_on_one_of_a_patients_rows_holds_for_all(tmp_path):
+    rows = cohort(40)
+    age = rows[2]["age"]
+    rows += [rows[2] | {"slide_id": "second"}]
+    rows[2]["age"] = ""
+
+    study = study_with(tmp_path, rows, OS, covariates=["age"])
+
+    own = [slide for slide in study.slides if slide.patient_id == rows[2]["patient_id"]]
+    assert [slide.covariates for slide in own] == [{"age": age}] * 2

@@ -1,5 +1,6 @@
 """The columns of covariates and subgroups: each is all numbers or all text."""
 
+from collections import defaultdict
 from collections.abc import Mapping, Sequence
 
 from hemil.cohort.study import SlideRow
@@ -22,7 +23,7 @@ def add_covariates(
     problems: list[str],
 ) -> list[SlideRow]:
     columns = {
-        column: _read(rows, entries, column, problems)
+        column: _of_patients(_read(rows, entries, column, problems), rows)
         for column in dict.fromkeys([*covariates, *subgroups])
     }
     if not columns:
@@ -31,6 +32,16 @@ def add_covariates(
         row.but(covariates={c: v[row.slide_id] for c, v in columns.items() if row.slide_id in v})
         for row in rows
     ]
+
+
+def _of_patients(values: Mapping[str, str | float], rows: list[SlideRow]) -> dict[str, str | float]:
+    """Fill each empty cell whose patient has one value in their other rows."""
+    given = defaultdict(set)
+    for row in rows:
+        if row.slide_id in values:
+            given[row.patient_id].add(values[row.slide_id])
+    shared = {r.slide_id: min(own) for r in rows if len(own := given[r.patient_id]) == 1}
+    return {**shared, **values}
 
 
 def _read(
