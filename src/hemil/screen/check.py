@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from hemil.encode import Encoder, SlideTiles
-from hemil.errors import UnusableSlide
+from hemil.errors import HemilError
 from hemil.outcomes import Outcome
 from hemil.outcomes.predictions import Predictions
 from hemil.screen.light import Embedded, NoScreen, features_of, fit_map, load_light
@@ -103,7 +103,7 @@ def fit_screens(
             for comparison in comparisons.values():
                 if slide_id in comparison.outcomes:
                     comparison.add(slide_id, bag, estimates)
-    except (NoScreen, UnusableSlide) as error:
+    except (NoScreen, HemilError) as error:  # The models must not fail for want of a screen.
         for folder in models:
             write_screen(folder, ScreenCheck(obstacle=str(error)))
         return
