@@ -21,6 +21,8 @@ from hemil.encode.runners.torch import TorchRunner
 from hemil.encode.spec import read_spec
 from hemil.slide import open_slide, tile_slide
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.fixture(scope="module")
 def reference(imagenet):
@@ -145,8 +147,6 @@ sys.addaudithook(refuse)
 import numpy as np
 from hemil.config import EncoderSettings
 from hemil.encode import fetch_encoder, load_encoder
-
-pytestmark = pytest.mark.slow
 folder = pathlib.Path(sys.argv[1])
 if sys.argv[2] == "imagenet":
     fetch_encoder(EncoderSettings.model_validate(dict(kind="imagenet")), folder)

@@ -18,6 +18,8 @@ from hemil.encode.spec import resnet_spec
 from hemil.errors import HemilError
 from hemil.store import read_json, read_table
 
+pytestmark = pytest.mark.slow
+
 SMALL = {"kind": "simsiam", "layers": [1], "epochs": 2, "batch_size": 20, "group_size": 8}
 
 
@@ -352,8 +354,6 @@ def test_with_no_room_for_the_smallest_group_the_message_says_what_to_do(run, mo
 CRAMPED_SECOND_PROCESS = """
 import runpy, torch
 from hemil.encode.simsiam.trainer import Trainer
-
-pytestmark = pytest.mark.slow
 step = Trainer.step
 def cramped(self, number, groups):
     if self.rank == 1 and len(groups[0].tiles) > 5:
