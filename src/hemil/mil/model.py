@@ -112,10 +112,14 @@ class Model:
     def n_features(self) -> int:
         return len(self.folds[0].scaler.centre)
 
-    def predict(self, bag: Bag, fold: int | None = None) -> Prediction:
+    def predict(
+        self, bag: Bag, fold: int | None = None, out_of_fold: np.ndarray | None = None
+    ) -> Prediction:
         """Return the prediction from all of the bag's tiles.
 
         For a training slide, name the `fold` that did not train on it, which then predicts alone.
+        Its `out_of_fold` outputs, from an epoch that the slide had no part in choosing, make the
+        prediction that of the tables.
         """
         self._check(bag)
         folds = self.folds if fold is None else [self.folds[fold]]
@@ -123,6 +127,7 @@ class Model:
         shown = bag if self.linked else replace(bag, coords=None)
         readings = zip(*(each.read(shown) for each in folds), strict=True)
         outputs, attention, supports = map(np.stack, readings)
+        outputs = outputs if out_of_fold is None else out_of_fold[None]
         scores, fold_scores = (self.calibration.scores(x) for x in (outputs.mean(0), outputs))
         values, signed = self.calibration.row(scores), not loss_of(self.task).has_classes
         return Prediction(

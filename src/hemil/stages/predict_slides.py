@@ -4,10 +4,13 @@ from collections.abc import Iterator
 from functools import cache, lru_cache
 from pathlib import Path
 
+import numpy as np
+
 from hemil import mil
 from hemil.cohort import SlideRow
 from hemil.engine import Cost, Facts, Machine, Product, Schedule, product, spread
 from hemil.errors import HemilError
+from hemil.stages.common.folds import fold_folders
 from hemil.stages.common.mixtures import feature_source, tile_side
 from hemil.stages.common.plan import LIGHT_JOB_FACTOR, Model, StudyPlan, StudyStage
 from hemil.store import Results, read_bag, remove, write_prediction
@@ -55,6 +58,7 @@ class PredictSlides(StudyStage):
         self._slide_ids = list(dict.fromkeys(self.parts(name)[-1] for name in names))
         self._model, self._bag = cache(self._load), lru_cache(1)(read_bag)
         self._slides = cache(lambda target: {s.slide_id: s for s in self.plan.views[target].slides})
+        self._out_of_fold = cache(self._read_out_of_fold)
         super().run(names)
 
     def _load(self, target: str, encoder: str, aggregator: str) -> "mil.Model":
@@ -64,6 +68,11 @@ class PredictSlides(StudyStage):
             tile_side(self.plan, encoder, self._slide_ids, model.tile_um)
         return model
 
+    def _read_out_of_fold(self, model: Model) -> dict[str, np.ndarray]:
+        task = self.plan.views[model.target].task
+        found = mil.out_of_fold(fold_folders(self.plan, model, "fold"), task)
+        return dict(zip(found.slide_ids, found.outputs, strict=True))
+
     def make(self, target: str, encoder: str, aggregator: str, slide_id: str) -> Facts:
         plan, model = self.plan, self._model(target, encoder, aggregator)
         (path,) = self.files(plan.results, target, encoder, aggregator, slide_id)
@@ -72,8 +81,12 @@ class PredictSlides(StudyStage):
             return {"without": without, "excluded": "It has no bag."}
         bag = self._bag(plan.results.bag(encoder, slide_id))
         slide = self._slides(target)[slide_id]
+        fold, outputs = None, None
+        if slide.is_training:
+            own = self._out_of_fold(Model(target, encoder, aggregator))
+            fold, outputs = slide.fold, own.get(slide_id)
         try:
-            write_prediction(path, model.predict(bag, slide.fold if slide.is_training else None))
+            write_prediction(path, model.predict(bag, fold, outputs))
         except HemilError as error:
             raise HemilError(f"Slide '{slide_id}' ({slide.place}): {error}") from error
         return {}
