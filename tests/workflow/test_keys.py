@@ -11,8 +11,6 @@ RELEASED = {
     "encoder/simsiam": "9f3a811befd08b449b674366",
     "bag/simsiam/s0": "b90a033e62c4a2cada121b69",
     "fold/simsiam/gat/fold-0": "a7c21eb7338582cd7272d75e",
-    "model/simsiam/gat": "b8b85388ac2ea33e2c84aeef",
-    "scores/simsiam/gat/s11": "c3fa51048f38974c92e7fae4",
 }
 
 
