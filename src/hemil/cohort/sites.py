@@ -8,6 +8,7 @@ from hemil.cohort.stratify import draw_folds, folds_serve, site_groups
 from hemil.cohort.study import SlideRow, Source, Target
 from hemil.config import EvaluationSettings
 from hemil.outcomes import Outcome, Task
+from hemil.outcomes.association import Association
 from hemil.outcomes.reading import Reader, reader_for
 from hemil.warning import StudyWarning
 
@@ -17,28 +18,35 @@ MAX_P = 0.01
 DECISIVE_STRENGTH = 0.8
 
 
-def _confounding(slides: list[SlideRow], column: str, reader: Reader[Any]) -> str | None:
-    """Describe how the slides' site, scanner or cohort predicts their outcome, if it does."""
-    members = dict.fromkeys((getattr(s, column), s.outcome, s.patient_id) for s in slides)
-    pairs = [(source, outcome) for source, outcome, _ in members if source is not None]
+Patients = Iterable[tuple[str, str | None, Outcome | None]]
+"""For each slide, its patient's id, where it comes from, and its outcome."""
+
+
+def _association(patients: Patients, reader: Reader[Any], least: float) -> Association | None:
+    """Return how source and outcome go together, if beyond chance and at least this strongly."""
+    pairs = [(source, y) for _, source, y in dict.fromkeys(patients) if source is not None]
     if len({source for source, _ in pairs}) < 2:
         return None
-    strength, p, detail = reader.association(*zip(*pairs, strict=True))
-    if strength < MIN_STRENGTH or p > MAX_P:
+    found = reader.association(*zip(*pairs, strict=True))
+    strength, p, _ = found
+    return None if strength < least or p > MAX_P else found
+
+
+def _confounding(slides: list[SlideRow], column: str, reader: Reader[Any]) -> str | None:
+    """Describe how the slides' site, scanner or cohort predicts their outcome, if it does."""
+    patients = ((s.patient_id, getattr(s, column), s.outcome) for s in slides)
+    if (found := _association(patients, reader, MIN_STRENGTH)) is None:
         return None
+    *_, detail = found
     return (
         f"The {reader.noun} is confounded with {column}: {column} predicts it among the training "
         f"patients ({detail.format(source=column)}). A model can score by recognising the {column}."
     )
 
 
-def site_decides(task: Task, patients: Iterable[tuple[str, str | None, Outcome]]) -> bool:
-    """Whether a patient's site all but gives their outcome. Each is (id, site, outcome)."""
-    pairs = [(site, outcome) for _, site, outcome in dict.fromkeys(patients) if site is not None]
-    if len({site for site, _ in pairs}) < 2:
-        return False
-    strength, p, _ = reader_for(task).association(*zip(*pairs, strict=True))
-    return strength >= DECISIVE_STRENGTH and p <= MAX_P
+def site_decides(task: Task, patients: Patients) -> bool:
+    """Whether a patient's site all but gives their outcome."""
+    return _association(patients, reader_for(task), DECISIVE_STRENGTH) is not None
 
 
 def _warning(text: str, serious: bool = True) -> StudyWarning:

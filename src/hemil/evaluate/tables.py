@@ -42,7 +42,7 @@ def evaluate_study(study: Study, config: Config, results: Results) -> None:
         ),
     ):
         columns = ("encoder", "aggregator", *place, *MEASURES, "positive", "p")
-        positive = {"positive": getattr(task, "positive", None)}
+        positive = {"positive": study.positive}
         write_table(results.root / name, columns, (line | positive for line in lines))
     values: tuple[str, ...] = (f"{task.metric}_a", f"{task.metric}_b", "difference", "low", "high")
     values += ("p", "p_adjusted", "n", "metric", "value_a", "value_b")

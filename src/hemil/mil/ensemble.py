@@ -15,9 +15,9 @@ from hemil.outcomes import Calibration, Task
 from hemil.outcomes.loss import loss_of
 from hemil.outcomes.task import Outputs
 from hemil.store import atomic, read_json, write_json, write_table
+from hemil.store.results import REFIT_FOLDER
 
 FORMAT_VERSION = 4
-REFIT_FOLDER = "refit"
 
 
 class OutOfFold(NamedTuple):

@@ -143,7 +143,7 @@ class Model:
             flags=self._flags(bag, folds, fold_scores),
             values=values,
             signed=signed,
-            screened=getattr(bag, "screened", None),
+            screened=bag.screened,
         )
 
     def _check(self, bag: Bag) -> None:

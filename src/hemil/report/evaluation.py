@@ -18,6 +18,7 @@ from hemil.report.estimate import Estimate
 from hemil.report.predictions import model_names, typed_predictions
 from hemil.report.quality import Quality
 from hemil.store import Results, Row, read_json, read_table
+from hemil.store.results import REFIT_FOLDER
 from hemil.wording import counted
 
 MOST_COMPARED = 4
@@ -193,7 +194,7 @@ class Evaluation:
 
     @property
     def has_refit(self) -> bool:
-        return not self.is_external and (self.results.model(*self.lead) / "refit").is_dir()
+        return not self.is_external and (self.results.model(*self.lead) / REFIT_FOLDER).is_dir()
 
     @cached_property
     def calibration(self) -> Calibration:

@@ -7,6 +7,7 @@ from pydantic import BaseModel, ValidationError
 from hemil.errors import HemilError
 from hemil.store import atomic, check_format, read_json, write_json
 from hemil.store.files import link_or_copy
+from hemil.store.results import REFIT_FOLDER
 
 FORMAT_VERSION = 1
 FOLDER, CHECK_FILE, LIGHT_FILE = "screen", "screen.json", "light.safetensors"
@@ -66,7 +67,7 @@ class ScreenCheck(BaseModel):
 
 def write_screen(model: Path, check: ScreenCheck, light: Path | None = None) -> None:
     """Write a model's `screen/`, and that of its refit."""
-    for folder in filter(Path.is_dir, (model, model / "refit")):
+    for folder in filter(Path.is_dir, (model, model / REFIT_FOLDER)):
         with atomic(folder / FOLDER) as partial:
             record = check.model_copy(update={"is_inherited": folder != model})
             write_json(partial / CHECK_FILE, record.model_dump())

@@ -12,6 +12,7 @@ from hemil.stages.common.plan import Model, StudyStage
 from hemil.stages.common.trained_on import note_training
 from hemil.stages.train_fold import TrainFold
 from hemil.store import Results
+from hemil.store.results import REFIT_FOLDER
 
 
 class SaveModel(StudyStage):
@@ -73,7 +74,7 @@ class SaveModel(StudyStage):
         )
         note_training(plan, [slide for slide in study.slides if slide.is_training], folder)
         if plan.config.refit:
-            note_training(plan, fold_slides(study, REFIT)[0], folder / "refit")
+            note_training(plan, fold_slides(study, REFIT)[0], folder / REFIT_FOLDER)
         if not plan.config.covariates:
             return
         from hemil import evaluate

@@ -6,6 +6,8 @@ from functools import cached_property
 from pathlib import Path
 from typing import Self
 
+REFIT_FOLDER = "refit"
+"""In a model's folder, the model of all labelled patients."""
 PREDICTION_FILES = (
     *("predictions.tsv", "patient_predictions.tsv"),
     *("fold_predictions.tsv", "site_predictions.tsv"),
