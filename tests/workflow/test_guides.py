@@ -1,9 +1,11 @@
 """The guides' commands, run as they are written."""
 
 import os
+import re
 import shutil
 import sys
 import zipfile
+from importlib import metadata
 
 import numpy as np
 import pytest
@@ -16,6 +18,16 @@ from hemil.store import read_table, write_table
 pytestmark = pytest.mark.slow
 
 
+def link_torch(venv):
+    """Lend a new environment this one's torch, whose CUDA build would take 5 GB of disk again."""
+    (packages,) = venv.glob("lib/python*/site-packages")
+    for package in metadata.distributions():
+        if re.fullmatch("torch|torchvision|triton|nvidia-.*", package.name):
+            for name in {file.parts[0] for file in package.files} - {"..", "__pycache__"}:
+                if not (packages / name).exists():
+                    (packages / name).symlink_to(package.locate_file(name))
+
+
 @pytest.fixture(scope="module")
 def follow(tmp_path_factory):
     """Runs a guide's commands: with HEMIL_TEST_INSTALL=1, from the wheel in a new environment."""
@@ -24,6 +36,7 @@ def follow(tmp_path_factory):
         folder = tmp_path_factory.mktemp("install")
         run([sys.executable, "-m", "build", "--wheel", "--outdir", folder, CHECKOUT])
         run([sys.executable, "-m", "venv", folder / "venv"])
+        link_torch(folder / "venv")
         programs, pins = folder / "venv/bin", ["--constraint", CHECKOUT / "envs/constraints.txt"]
         run([programs / "pip", "install", "--no-compile", *pins, *folder.glob("*.whl")])
     environment = os.environ | {"PATH": f"{programs}{os.pathsep}{os.environ['PATH']}"}
