@@ -91,3 +91,19 @@ def test_holm_by_hand():
     adjusted = holm([0.04, np.nan, 0.01, 0.03, 0.005])
     np.testing.assert_allclose(adjusted, [0.06, np.nan, 0.03, 0.06, 0.02])
     assert holm([0.6, 0.7]) == [1, 1]
+
+
+def test_out_of_fold_noise_does_not_beat_a_model_that_learnt_only_its_folds_shares():
+    rng, folds, rejected = np.random.default_rng(0), np.arange(200) % 20, []
+    for _ in range(200):
+        truth = rng.random(200) < 0.5
+        others = np.array([truth[folds != fold].mean() for fold in range(20)])[folds]
+        noise, useless = (
+            auc_influence(truth[:, None], scores[:, None], np.arange(200))
+            for scores in (rng.random(200), others)
+        )
+        found = noise.minus_out_of_fold(useless, 0.5)
+        assert (found.low <= 0 <= found.high) == (found.p >= 0.05)
+        rejected.append([noise.minus(useless).p < 0.05, found.p < 0.05])
+    as_if_tested, out_of_fold = np.mean(rejected, axis=0)
+    assert out_of_fold < 0.05 < 0.5 < as_if_tested

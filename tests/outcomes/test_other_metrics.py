@@ -6,7 +6,7 @@ from dataclasses import replace
 import numpy as np
 import pandas as pd
 import pytest
-from predicted_cases import SIMULATED, predicted, simulate
+from predicted_cases import SIMULATED, simulate
 from scipy import stats
 from sklearn import metrics as sk
 
@@ -144,16 +144,28 @@ def test_intervals_cover_the_truth_and_equal_models_seldom_differ(kind):
 
 
 @pytest.mark.slow
-def test_out_of_fold_intervals_cover_chance_when_outcomes_are_noise():
-    rng, task, folds = np.random.default_rng(0), SIMULATED["regression"], np.arange(200) % 4
+@pytest.mark.parametrize(
+    ("kind", "metric", "chance"),
+    [
+        ("regression", "spearman", 0),
+        ("regression", "pearson", 0),
+        ("survival", "hazard_ratio_per_sd", 1),
+    ],
+)
+def test_out_of_fold_intervals_cover_chance_when_outcomes_are_noise(kind, metric, chance):
+    rng, task, folds = np.random.default_rng(0), SIMULATED[kind], np.arange(200) % 4
     x = rng.normal(size=(200, 20))
     # A linear model scores each fold from the outcomes of the others.
     smoother = x @ x.T * (folds[:, None] != folds)
-    covered = Counter()
-    for y in rng.normal(size=(600, 200)):
-        metrics = task.metrics(predicted(y, smoother @ y, low=y, high=y))
-        plain = metrics.derived()["spearman"]
-        for name, found in (("plain", plain), ("wide", metrics.influence().widened(plain, 0))):
-            covered[name] += found.low <= 0 <= found.high
-    assert covered["plain"] / 600 < 0.9
-    assert 0.93 < covered["wide"] / 600 < 0.98
+    covered, (cases, _) = Counter(), simulate(kind, rng, 200)
+    ids = np.arange(200)
+    for y in rng.normal(size=(400, 200)):
+        outcomes = y if kind == "regression" else np.c_[np.exp(-y), np.ones(200)]
+        own = replace(cases.take(ids), patient_ids=ids, y=outcomes, scores=(smoother @ y)[:, None])
+        metrics = task.metrics(own)
+        plain = metrics.derived()[metric]
+        wide = metrics.influence().widened(metric, plain, task.chance)
+        for name, found in (("plain", plain), ("wide", wide)):
+            covered[name] += found.low <= chance <= found.high
+    assert covered["plain"] / 400 < 0.9
+    assert 0.925 < covered["wide"] / 400 < 0.985

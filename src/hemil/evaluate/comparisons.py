@@ -2,6 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
+from functools import partial
 from itertools import combinations
 from typing import NamedTuple
 
@@ -11,6 +12,7 @@ from numpy.typing import ArrayLike
 from hemil.errors import HemilError
 from hemil.evaluate.groups import Group, Line
 from hemil.outcomes import Task
+from hemil.outcomes.metrics import Influence
 from hemil.outcomes.ranking import auc_influence
 
 PAIR = ("encoder_a", "aggregator_a", "encoder_b", "aggregator_b")
@@ -68,11 +70,9 @@ def comparison_lines(groups: list[Group], task: Task) -> Iterator[Line]:
         shared = list(set.intersection(*(set(group.cases.ids.tolist()) for group in family)))
         cases = {g.model: g.cases.take(np.isin(g.cases.ids, shared)) for g in family if shared}
         found = {m: own for m in cases if (own := task.metrics(cases[m]).influence())}
-        wider = {m: 1 if split == "test" else found[m].widening(task.chance) for m in found}
-        pairs = {
-            (*a, *b): found[a].minus(found[b], max(wider[a], wider[b]))
-            for a, b in combinations(found, 2)
-        }
+        out_of_fold = partial(Influence.minus_out_of_fold, chance=task.chance)
+        minus = Influence.minus if split == "test" else out_of_fold
+        pairs = {(*a, *b): minus(found[a], found[b]) for a, b in combinations(found, 2)}
         adjusted = holm([difference.p for difference in pairs.values()])
         for (names, difference), p_adjusted in zip(pairs.items(), adjusted, strict=True):
             line: Line = {"cohort": cohort, "split": split, "level": level, "n": len(shared)}

@@ -67,20 +67,21 @@ def _table_lines(groups: list[Group], task: Task, settings: EvaluationSettings) 
 
 
 def _metric_lines(group: Group, task: Task, settings: EvaluationSettings) -> Iterator[Line]:
-    estimates = {}
+    estimates, influence, out_of_fold = {}, None, group.split != "test"
     if len(group.cases):
         metrics = task.metrics(group.cases)
+        influence = metrics.influence()
         estimates = metrics.estimates(n_resamples=settings.bootstrap, seed=settings.seed)
     folds = [task.metrics(fold).values() for fold in group.folds if len(fold)]
     note = "; ".join(filter(None, [group.note, *task.lacking(group.cases.y)]))
     for metric in dict.fromkeys([*task.metric_names, *sorted(estimates)]):
         line: Line = {"metric": metric, "n": len(group.cases), "note": note}
-        if metric in estimates:
-            line |= estimates[metric]._asdict()
-            if metric == task.metric and (influence := metrics.influence()):
-                line["p"] = influence.p_above(task.chance, out_of_fold=group.split != "test")
-                if group.split != "test":
-                    line |= influence.widened(estimates[metric], task.chance)._asdict()
+        if found := estimates.get(metric):
+            if influence and out_of_fold:
+                found = influence.widened(metric, found, task.chance)
+            line |= found._asdict()
+            if influence and metric == task.metric:
+                line["p"] = influence.p_above(task.chance, out_of_fold=out_of_fold)
         # A mean over only the folds in which it happens to be defined would pass for that of all.
         if folds and all(metric in fold for fold in folds):
             values = np.array([fold[metric] for fold in folds])

@@ -1,7 +1,7 @@
 """What the metrics of every kind of target share."""
 
 from abc import ABC, abstractmethod
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 import numpy as np
@@ -18,6 +18,16 @@ from hemil.outcomes.bootstrap import (
 )
 from hemil.outcomes.patients import number_patients
 from hemil.outcomes.predictions import Predictions
+
+# The least value of each measure of association, by how its name starts. The greatest is 1.
+_LEAST = {
+    "auc": 0,
+    "c_index": 0,
+    "balanced_accuracy": 0,
+    "kappa": -1,
+    "pearson": -1,
+    "spearman": -1,
+}
 
 
 def margin(error: float, degrees_of_freedom: float) -> float:
@@ -69,16 +79,20 @@ class Influence:
         """Return by how much an out-of-fold error is too small.
 
         The variance doubles for a model that learnt only noise (see `p_above`), and less as signal
-        takes over. So it counts double up to 3 errors from chance, and once from 6.
+        takes over. So it counts double up to 3 errors above chance, and once from 6.
         """
-        return float(np.interp(abs(self.value - chance) / self.error, [3, 6], [2, 1]) ** 0.5)
+        return float(np.interp((self.value - chance) / self.error, [3, 6], [2, 1]) ** 0.5)
 
-    def widened(self, found: Estimate, chance: float) -> Estimate:
-        """Return the interval of this metric when it is out of fold."""
-        if (factor := self.widening(chance)) == 1:
+    def widened(self, metric: str, found: Estimate, chance: float) -> Estimate:
+        """Return a metric's interval out of fold. Only a measure of association varies more."""
+        factor, value = self.widening(chance), found.value
+        if factor > 1 and "hazard_ratio" in metric:
+            return Estimate(value, *(value * (bound / value) ** factor for bound in found[1:]))
+        least = [own for start, own in _LEAST.items() if metric.startswith(start)]
+        if factor == 1 or not least:
             return found
-        low, high = (found.value + factor * (bound - found.value) for bound in found[1:])
-        return Estimate(found.value, max(low, 1 - self.span), min(high, 1))
+        low, high = (value + factor * (bound - value) for bound in found[1:])
+        return Estimate(value, max(low, *least), min(high, 1))
 
     def minus(self, other: "Influence", widening: float = 1) -> Difference:
         """Compare with another model on the same cases."""
@@ -92,6 +106,21 @@ class Influence:
         p = float(2 * stdtr(self.degrees_of_freedom, -abs(difference) / error))
         low, high = max(-self.span, difference - half), min(self.span, difference + half)
         return Difference(self.value, other.value, difference, low, high, p)
+
+    def minus_out_of_fold(self, other: "Influence", chance: float) -> Difference:
+        """A model that learnt nothing often scores below chance out of fold, as each fold's excess
+        of an outcome is the others' lack. So a lead over it must also be a lead over chance."""
+        widening = max(self.widening(chance), other.widening(chance))
+        found = self.minus(other, widening)
+        if min(self.value, other.value) >= chance or self.degrees_of_freedom < 1:
+            return found
+        a, b = (
+            own if own.value >= chance else replace(own, value=chance, pulls=0 * own.pulls)
+            for own in (self, other)
+        )
+        fair = a.minus(b, widening)
+        low, high = min(found.low, fair.low), max(found.high, fair.high)
+        return found._replace(low=low, high=high, p=max(found.p, fair.p))
 
 
 class Metrics(ABC):

@@ -81,7 +81,6 @@ def compare_with_clinical(evaluation: Evaluation) -> Comparison | None:
         effects = map(evaluation.metrics(scope).get, adjusted)
         rows.append([name, *scores, gain, gain and gain.p_value, *effects])
         if gain and scope == evaluation.largest(scope.split):
-            # Useless covariates can score far below chance, and beating them then means nothing.
             adds = gain.p < ALPHA and gain.value > 0 and not evaluation.may_be_chance(scope, both)
             answer = "yes" if adds else "not shown"
             sentences.append(f"{name}: {answer}, with a difference of {gain}.")
