@@ -141,6 +141,21 @@ def test_yamls_true_is_the_sheets_yes_and_a_saved_class_keeps_its_name(tmp_path)
     assert [s.outcome for s in external.slides] == [str(bool(row["os_event"])) for row in rows]
 
 
+@pytest.mark.parametrize(("target", "column", "ratio"), [(OS, "os_days", 30), (HRD, "hrd", 0.01)])
+def test_a_cohort_in_another_unit_is_warned_of_in_red(tmp_path, target, column, ratio):
+    def warned(study):
+        return [w.serious for w in study.warnings if "another unit" in w.title]
+
+    study = study_with(tmp_path, cohort(), target).for_target(target["name"])
+    assert not warned(study)
+
+    for divisor, expected in ((1, []), (ratio, [True])):
+        rows = [row | {column: float(row[column]) / divisor} for row in cohort(30, seed=1)]
+        (folder := tmp_path / str(divisor)).mkdir()
+        study_with(folder, rows, target, folds=2)
+        assert warned(external_study(study.task, [], [folder / "cohort0.tsv"], [])) == expected
+
+
 def test_follow_up_that_only_the_dead_have_is_warned_of_in_red(tmp_path):
     rows = [row if row["os_event"] else row | {"os_days": ""} for row in cohort(60)]
 

@@ -13,8 +13,13 @@ from hemil.outcomes.numbers import read_numbers
 from hemil.outcomes.task import Outcome, Task
 from hemil.spelling import is_empty
 from hemil.warning import StudyWarning
+from hemil.wording import significant
 
 Own = TypeVar("Own", bound=TargetSettings)
+
+
+# Just under days to weeks, and more than cohorts of one unit usually differ by.
+UNIT_RATIO = 6
 
 
 class Entry(NamedTuple):
@@ -50,6 +55,19 @@ Slides: TypeAlias = Sequence[Labelled]
 def per_patient(slides: Slides) -> list[Any]:
     """Return each patient's outcome. One whose slides differ gives each of them."""
     return [outcome for _, outcome in dict.fromkeys((s.patient_id, s.outcome) for s in slides)]
+
+
+def magnitude(values: Sequence[float]) -> float | None:
+    """Return the size that a tenth of the values exceed, if there are enough to tell."""
+    return sorted(map(abs, values))[9 * (len(values) - 1) // 10] if len(values) >= 8 else None
+
+
+def other_unit(column: str, found: float | None, trained: float | None) -> str | None:
+    if not (found and trained) or 1 / UNIT_RATIO < found / trained < UNIT_RATIO:
+        return None
+    return (
+        f"'{column}' reaches about {significant(found)}, against {significant(trained)} in training"
+    )
 
 
 def numbers_in(entries: list[Entry], column: str, problems: list[str]) -> dict[str, float]:
@@ -117,6 +135,10 @@ class Reader(ABC, Generic[Own]):
     @abstractmethod
     def counts(self, slides: Slides) -> dict[str, str]:
         """Return the cells of a row in the table of `hemil check`."""
+
+    def other_unit(self, task: Any, slides: Slides) -> str | None:
+        """Say why a cohort's outcomes seem not to be in the task's unit, if they do."""
+        return None
 
     def describe(self, task: Any) -> str:
         """Say what was chosen for the task that the user should confirm."""

@@ -25,6 +25,8 @@ class Regression(Task):
     column: str | None = None
     """The sheet's column, where it is not the name."""
     unit: str | None = None
+    magnitude: float | None = None
+    """How large the training patients' values get, by which another unit shows."""
 
     calibration_type = ValueCalibration
     metric = "spearman"

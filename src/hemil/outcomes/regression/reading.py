@@ -5,7 +5,15 @@ from collections.abc import Collection, Sequence
 from statistics import median
 
 from hemil.outcomes.association import Association, correlation_ratio
-from hemil.outcomes.reading import Entry, Reader, Slides, numbers_in, per_patient
+from hemil.outcomes.reading import (
+    Entry,
+    Reader,
+    Slides,
+    magnitude,
+    numbers_in,
+    other_unit,
+    per_patient,
+)
 from hemil.outcomes.regression import Regression
 from hemil.outcomes.regression.settings import RegressionSettings
 from hemil.wording import counted, significant
@@ -26,7 +34,10 @@ class ValueReader(Reader[RegressionSettings]):
         self.outcomes = {**numbers_in(entries, self.settings.columns[0], self.problems)}
 
     def task(self, training: Slides) -> Regression:
-        return Regression(**self.settings.model_dump())
+        return Regression(**self.settings.model_dump(), magnitude=magnitude(per_patient(training)))
+
+    def other_unit(self, task: Regression, slides: Slides) -> str | None:
+        return other_unit(self.settings.columns[0], magnitude(per_patient(slides)), task.magnitude)
 
     def strata(self, outcomes: Sequence[float]) -> list[str]:
         return [str(int(rank * N_STRATA)) for rank in _ranks(outcomes)]

@@ -22,6 +22,8 @@ class Survival(Task):
     censored: str | None = None
     """`event` again, where that column is 0 after an event."""
     unit: str | None = None
+    magnitude: float | None = None
+    """How large the training patients' times get, by which another unit shows."""
     horizons: list[float]
     """The times at which survival is predicted, in rising order."""
 

@@ -7,7 +7,15 @@ from statistics import median
 import numpy as np
 
 from hemil.outcomes.association import Association, correlation_ratio
-from hemil.outcomes.reading import Entry, Reader, Slides, numbers_in, per_patient
+from hemil.outcomes.reading import (
+    Entry,
+    Reader,
+    Slides,
+    magnitude,
+    numbers_in,
+    other_unit,
+    per_patient,
+)
 from hemil.outcomes.survival import Survival
 from hemil.outcomes.survival.events import name_words, read_event
 from hemil.outcomes.survival.settings import SurvivalSettings
@@ -23,6 +31,10 @@ FollowUp = tuple[float, bool]
 
 def _n_events(slides: Slides) -> int:
     return sum(event for _, event in per_patient(slides))
+
+
+def _magnitude(slides: Slides) -> float | None:
+    return magnitude([time for time, _ in per_patient(slides)])
 
 
 class SurvivalReader(Reader[SurvivalSettings]):
@@ -88,7 +100,10 @@ class SurvivalReader(Reader[SurvivalSettings]):
             times = [time for time, event in known if event and time] or [1]
             horizons = [float(f"{at:.2g}") for at in np.quantile(times, [0.25, 0.5, 0.75])]
         chosen = {"event": own.columns[1], "unit": unit, "horizons": sorted(set(horizons))}
-        return Survival(**own.model_dump() | chosen)
+        return Survival(**own.model_dump() | chosen, magnitude=_magnitude(training))
+
+    def other_unit(self, task: Survival, slides: Slides) -> str | None:
+        return other_unit(task.time, _magnitude(slides), task.magnitude)
 
     def strata(self, outcomes: Sequence[FollowUp]) -> list[str]:
         return ["event" if event else "censored" for _, event in outcomes]
