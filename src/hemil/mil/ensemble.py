@@ -1,6 +1,5 @@
 """From trained folds to out-of-fold predictions and a model folder. Needs no torch."""
 
-import os
 import shutil
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -15,6 +14,7 @@ from hemil.outcomes import Calibration, Task
 from hemil.outcomes.loss import loss_of
 from hemil.outcomes.task import Outputs
 from hemil.store import atomic, read_json, write_json, write_table
+from hemil.store.files import link_or_copy
 from hemil.store.results import REFIT_FOLDER
 
 FORMAT_VERSION = 4
@@ -52,13 +52,6 @@ def calibrate(folds: list[Path], task: Task, evaluation: EvaluationSettings) -> 
     patients = [name for r in records for name in r.get("patient_ids", r["slide_ids"])]
     rule = evaluation.model_dump(include={"call", "coverage"})
     return task.calibrate(out_of_fold(folds, task).outputs, y, patients, **rule)
-
-
-def _link_or_copy(source: str | Path, target: str | Path) -> None:
-    try:
-        os.link(os.path.realpath(source), target)
-    except OSError:
-        shutil.copyfile(source, target)
 
 
 def _drop_slide_ids(path: Path) -> None:
@@ -118,7 +111,7 @@ def _write(out: Path, description: dict[str, Any], folds: list[Path], encoder: P
     history = [{"fold": fold, **row} for fold, r in enumerate(records) for row in r["history"]]
     write_table(out / "history.tsv", list(history[0]), history)
     for fold, folder in enumerate(folds):
-        _link_or_copy(folder / WEIGHTS_FILE, fold_file(out, fold))
+        link_or_copy(folder / WEIGHTS_FILE, fold_file(out, fold))
     if encoder is not None:
-        shutil.copytree(encoder, out / "encoder", copy_function=_link_or_copy)
+        shutil.copytree(encoder, out / "encoder", copy_function=link_or_copy)
         _drop_slide_ids(out / "encoder" / SPEC_FILE)

@@ -5,6 +5,7 @@ from functools import partial
 from pathlib import Path
 
 from hemil.cohort import SlideRow
+from hemil.device import fp32_forced
 from hemil.encode.kinds.simsiam import SimSiamSettings
 from hemil.engine import Cost, Facts, Product, Schedule, Stamp
 from hemil.errors import HemilError
@@ -76,7 +77,8 @@ class PretrainEncoder(StudyStage):
             (slide.slide_id, slide.patient_id, stains.cache_key(stains.name(slide.slide_id)))
             for slide in self.usable
         ]
-        own = (settings.model_dump(mode="json"), plan.config.evaluation.seed, plan.uses_gpus)
+        precision = plan.uses_gpus, fp32_forced()
+        own = (settings.model_dump(mode="json"), plan.config.evaluation.seed, precision)
         return own, plan.hash_files(weights_of(settings)), slides, seen
 
     def _seen(self) -> Facts:
