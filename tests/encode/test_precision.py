@@ -156,3 +156,22 @@ def test_int8_is_kept_beside_a_gpu(rounded, monkeypatch):
     monkeypatch.setattr("hemil.encode.runners.has_gpu", lambda: True)
 
     np.testing.assert_array_equal(embed(rounded), in_int8)
+
+
+@pytest.mark.slow
+def test_a_damaged_copy_of_the_rounded_weights_is_passed_over(exact, tmp_path, monkeypatch):
+    monkeypatch.setattr(precision, "user_cache", lambda: tmp_path / "cache")
+
+    def rounded_weights(name):
+        folder = shutil.copytree(exact, tmp_path / name)
+        source = {"source": "timm/vit_small_patch16_224.dino"}
+        spec = json.loads((folder / "encoder.json").read_text()) | source
+        (folder / "encoder.json").write_text(json.dumps(spec))
+        precision.fix_precision(folder, "int8", on_gpu=False)
+        return (folder / "int8.safetensors").read_bytes()
+
+    first = rounded_weights("first")
+    (cached,) = tmp_path.glob("cache/int8/*/*")
+    cached.write_bytes(first[:-4] + b"0000")
+
+    assert rounded_weights("second") == first == cached.read_bytes()

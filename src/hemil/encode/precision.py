@@ -47,13 +47,15 @@ def _add_int8(folder: Path, spec: Spec) -> bool:
         return _write_int8(folder, spec)
     key = f"{METHOD} {hash_content(folder / WEIGHTS_FILE)} {spec.model_dump_json()}"
     cached = user_cache() / "int8" / hashlib.sha256(key.encode()).hexdigest()
-    if cached.is_file():
-        with atomic(folder / INT8_FILE) as partial:
-            shutil.copyfile(cached, partial)
-        return True
+    # A file is named after its hash, so that a damaged one is passed over.
+    for file in cached.glob("*"):
+        if hash_content(file) == file.name:
+            with atomic(folder / INT8_FILE) as partial:
+                shutil.copyfile(file, partial)
+            return True
     if is_written := _write_int8(folder, spec):
         # Compute nodes may have no home to write to.
-        with suppress(OSError), atomic(cached) as partial:
+        with suppress(OSError), atomic(cached / hash_content(folder / INT8_FILE)) as partial:
             shutil.copyfile(folder / INT8_FILE, partial)
     return is_written
 
