@@ -87,11 +87,20 @@ def test_dinov2_matches_transformers(tmp_path):
 
 
 @pytest.mark.parametrize(("tile_px", "side_px"), [(256, 224), (96, 160), (32, 48)])
+@pytest.mark.parametrize("merge", [True, False])
 @pytest.mark.slow
-def test_dino_small_pools_two_blocks_of_timms_whole_model(tmp_path, tile_px, side_px):
-    folder = fetch_or_skip(tmp_path / "encoder", kind="dino-small", precision="bf16")
+def test_dino_small_pools_two_blocks_of_timms_whole_model(tmp_path, tile_px, side_px, merge):
+    folder = fetch_or_skip(tmp_path / "e", kind="dino-small", precision="bf16", merge_tokens=merge)
     model = timm.create_model("vit_small_patch16_224.dino", pretrained=True, img_size=side_px)
-    outputs = []
+    outputs, n = [], side_px // 16
+
+    def merged(_, inputs):
+        grid = inputs[0][:, 1:].unflatten(1, (n, n))
+        cells = [grid[:, y : y + 2, x : x + 2] for y in range(0, n, 2) for x in range(0, n, 2)]
+        return torch.stack([inputs[0][:, 0], *(cell.mean((1, 2)) for cell in cells)], dim=1)
+
+    if merge:
+        model.blocks[6].register_forward_pre_hook(merged)
     for block in (model.blocks[5], model.blocks[9]):
         block.register_forward_hook(lambda _, __, tokens: outputs.append(model.norm(tokens)))
     pale = [243 - share * (243.0 - TILES[0]) for share in (0.01, 0.03, 0.1)]

@@ -82,11 +82,11 @@ def _lunit(architecture: str) -> Recipe:
 
 
 RECIPES = {
-    # Ten blocks at 224 px cost what the ResNet50 does at 256 px, and the last two add little.
+    # The last two blocks add little. Merging tokens any earlier costs accuracy.
     DINO: Recipe(
         "timm/vit_small_patch16_224.dino",
         {"dynamic_img_size": True},
-        {**_inputs(224, "bicubic"), "max_zoom": 5 / 3},
+        {**_inputs(224, "bicubic"), "max_zoom": 5 / 3, "merge_after": 6},
         pooling="cls+mean",
         blocks=(6, 10),
     ),

@@ -14,7 +14,7 @@ from hemil.config.recipes import IMAGENET_COLOURS, Pooling
 from hemil.errors import HemilError
 from hemil.store import check_format, read_json, write_json
 
-# Format 1 lacks `blocks` and `max_zoom`, and format 2 `precision` and `wavelets`.
+# Format 1 lacks `blocks` and `max_zoom`, and format 2 `precision`, `wavelets` and `merge_after`.
 FORMAT_VERSION = 3
 SPEC_FILE = "encoder.json"
 WEIGHTS_FILE = "model.safetensors"
@@ -51,6 +51,8 @@ class Spec(BaseModel):
     """The pooled layers of the ResNet50."""
     blocks: tuple[int, ...] = ()
     """The pooled blocks of a timm transformer, counted from 1; none for its own output."""
+    merge_after: int | None = None
+    """After this block of a timm transformer, patch tokens are averaged two by two each way."""
     pooling: Pooling = "own"
     architecture: dict[str, Any] = {}
     """What the library needs to build the network again."""

@@ -59,7 +59,8 @@ class SimSiamSettings(ModelSettings):
     def _keys_fit_the_start(self) -> Self:
         self.require_fitting_recipe("init")
         keys = ModelSettings.model_fields.keys() - {"name", "kind", "precision"}
-        unfit = sorted(k for k in (keys if self.is_resnet else ["layers"]) if getattr(self, k))
+        given = self.model_dump(exclude_none=True)
+        unfit = sorted(given.keys() & (keys if self.is_resnet else {"layers"}))
         if unfit:
             raise ValueError(f"simsiam from '{self.init}' takes no {', '.join(unfit)}.")
         return self

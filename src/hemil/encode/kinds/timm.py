@@ -4,7 +4,7 @@ import dataclasses
 from pathlib import Path
 from typing import Annotated, Any, Self
 
-from pydantic import AfterValidator, model_validator
+from pydantic import AfterValidator, Field, model_validator
 
 from hemil.config.base import suggest
 from hemil.config.recipes import DINO, RECIPES, Pooling, Recipe, find_recipe, recipe_of_copy
@@ -30,6 +30,8 @@ class ModelSettings(Preprocessing):
     """The short name of the model that a folder holds a copy of."""
     pooling: Pooling | None = None
     """A transformer's class token, the mean of its other tokens, or both."""
+    merge_tokens: bool = Field(True, exclude_if=bool)
+    """Whether `dino-small` [merges tokens](encoders.md#dino-small), for speed."""
 
     def require_fitting_recipe(self, key: str) -> None:
         if self.recipe and self.source.lower() in RECIPES.keys() - {self.recipe}:
@@ -94,7 +96,7 @@ class TimmSettings(ModelSettings):
             key["revision"] = recipe.revision
         if recipe.repository and not self.recipe and self.folder:
             key["copy_of"] = recipe.repository
-        return key | {"recipe": self.recipe, "pooling": self.pooling}
+        return key | self.model_dump(include={"recipe", "pooling", "merge_tokens"})
 
     def download(self, downloaded: Path, folder: Path) -> None:
         from hemil.encode.download import download_model
@@ -108,6 +110,8 @@ class TimmSettings(ModelSettings):
         from hemil.encode.spec import Spec
 
         recipe = dataclasses.replace(self._recipe, pooling=self.pooling or self._recipe.pooling)
+        if not self.merge_tokens:
+            recipe = dataclasses.replace(recipe, inputs=recipe.inputs | {"merge_after": None})
         files = self.folder or downloaded
         # A folder's whole path would follow a shared model to other people.
         source = files.resolve().name if self.folder else self._hub_name

@@ -1,5 +1,6 @@
 """Networks from timm."""
 
+import math
 from collections.abc import Sequence
 from contextlib import nullcontext
 from pathlib import Path
@@ -18,10 +19,26 @@ from hemil.errors import HemilError
 _SHAPING = ("input_size", "fixed_input_size", "num_classes")
 
 
+def _merge_tokens(_: nn.Module, inputs: tuple[Tensor]) -> Tensor:
+    """Average a square of patch tokens two by two each way. An odd edge is averaged in pairs."""
+    first, patches = inputs[0][:, :1], inputs[0][:, 1:]
+    maps = patches.mT.unflatten(2, (math.isqrt(patches.shape[1]), -1))
+    merged = nn.functional.avg_pool2d(maps, 2, ceil_mode=True)
+    return torch.cat([first, merged.flatten(2).mT], dim=1)
+
+
 class Pooled(nn.Module):
-    def __init__(self, model: Any, pooling: Pooling, blocks: Sequence[int] = ()) -> None:
+    def __init__(
+        self,
+        model: Any,
+        pooling: Pooling,
+        blocks: Sequence[int] = (),
+        merge_after: int | None = None,
+    ) -> None:
         super().__init__()
         self.model, self.pooling, self.blocks = model, pooling, blocks
+        if merge_after and merge_after < max(blocks):
+            model.blocks[merge_after].register_forward_pre_hook(_merge_tokens)
 
     def forward(self, images: Tensor) -> Tensor:
         if self.blocks:
@@ -86,7 +103,7 @@ def fetch(
     if recipe.blocks:
         arguments["depth"] = max(recipe.blocks)
         del model.blocks[arguments["depth"] :]
-    return Pooled(model, recipe.pooling, recipe.blocks), {
+    return Pooled(model, recipe.pooling, recipe.blocks, recipe.inputs.get("merge_after")), {
         "blocks": recipe.blocks,
         "mean": data["mean"],
         "std": data["std"],
@@ -118,7 +135,7 @@ def build(folder: Path, spec: Spec) -> nn.Module:
     if spec.blocks:
         del model.blocks[max(spec.blocks) :]
     load_weights(model, folder, is_cut=bool(spec.blocks))
-    return Pooled(model, spec.pooling, spec.blocks)
+    return Pooled(model, spec.pooling, spec.blocks, spec.merge_after)
 
 
 def save(module: Pooled, folder: Path) -> None:

@@ -15,6 +15,14 @@ def _constant(values: Any) -> Any:
     return opset.constant(np.asarray(values, np.float32))
 
 
+def _merged(x: Any, side: int) -> Any:
+    first, patches = opset.variadic_split(x, 1, [1, -1]).outputs()
+    maps = opset.transpose(opset.reshape(patches, [0, side, side, -1], True), [0, 3, 1, 2])
+    maps = opset.avg_pool(maps, [2, 2], [0, 0], [side % 2] * 2, [2, 2], exclude_pad=True)
+    patches = opset.transpose(opset.reshape(maps, [0, 0, -1], True), [0, 2, 1])
+    return opset.concat([first, patches], 1)
+
+
 def shift_name(spec: Spec) -> str:
     """Name the weight that undoes the mean error of int8 in these features."""
     return f"shift of {spec.pooling} at {spec.blocks}"
@@ -35,6 +43,8 @@ class VitGraph:
         x = self._tokens(tiles, shape[0], shape[1] // PATCH_PX)
         for block in range(max(self._spec.blocks)):
             at = f"blocks.{block}"
+            if block == self._spec.merge_after:
+                x = _merged(x, shape[1] // PATCH_PX)
             y = self._attention(self._linear(self._norm(x, f"{at}.norm1"), f"{at}.attn.qkv"))
             x = opset.add(x, self._linear(y, f"{at}.attn.proj"))
             y = self._linear(self._norm(x, f"{at}.norm2"), f"{at}.mlp.fc1", gelu=True)
