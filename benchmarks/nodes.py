@@ -76,17 +76,17 @@ def run_baseline(script: Path, train: list[Row], test: list[Row]) -> tuple[Score
 def figures(test: list[Row], scored: Scored) -> list[float]:
     truth, scores = np.array([row["label"] == "tumor" for row in test]), [s for s, _ in scored]
     small = np.array([int(row["lesion_tiles"]) <= SMALL_TILES for row in test])
-    scored = []
+    slides = []
     for row, (_, evidence) in zip(test, scored, strict=True):
         with h5py.File(row["features"]) as saved:
             coords, lesion = saved["coords"][:], saved["lesion"][:]
         outlines = shapely.union_all(shapely.box(*coords[lesion].T, *(coords[lesion] + TILE_PX).T))
         outlined = OutlinedTiles(outlines, coords, TILE_PX, MPP)
-        scored.append(outlined.sort_evidence(evidence, row["patient_id"]))
+        slides.append(outlined.sort_evidence(evidence, row["patient_id"]))
     return [
         roc_auc_score(truth, scores),
         roc_auc_score(truth[small], np.compress(small, scores)),
-        lesion_froc(scored, n_resamples=100, seed=0).value,
+        lesion_froc(slides, n_resamples=100, seed=0).value,
     ]
 
 
