@@ -30,11 +30,13 @@ from hemil import hardware, mil
 from hemil.config import EncoderSettings
 from hemil.device import usable_cores
 from hemil.encode import fetch_encoder, load_encoder
+from hemil.encode.runners import has_gpu
 from hemil.encode.simsiam import PoolSlide, pretrain
 from hemil.evaluate import paired_auc
 from hemil.store import atomic, write_bag
 
 PAPER = {"kind": "simsiam", "variant": "paper", "epochs": 5, "group_size": 256}
+TUNED_IMAGENET = {"kind": "simsiam", "init": "imagenet", "layers": [3]}
 ENCODERS = {
     "dino-small": {"kind": "dino-small"},
     "simsiam": {"kind": "simsiam"},
@@ -42,7 +44,8 @@ ENCODERS = {
     "imagenet": {"kind": "imagenet"},
     "paper": PAPER,
     "paper-grey": PAPER | {"stains": []},
-    "tuned-imagenet": {"kind": "simsiam", "init": "imagenet", "layers": [3]},
+    "tuned-imagenet": TUNED_IMAGENET,
+    "tuned-imagenet-grey": TUNED_IMAGENET | {"stains": []},
 }
 # Pairs of the centre that is learnt from and the one that is scored.
 COLUMNS = {
@@ -81,6 +84,7 @@ def embed(case: Case, patches: Patches, slides: list[PoolSlide]) -> None:
             folder, needed = scratch / "encoder", np.logical_or(*patches.split(case.source))
             options = {"seed": case.seed, "scratch": scratch, "threads": 1}
             pretrain(case.encoder, case.start, folder, slides, **options)
+            case.encoder.fix_precision(folder, on_gpu=has_gpu())
         encoder = load_encoder(folder, threads=1)
         features = np.full((len(needed), encoder.spec.width), np.nan, np.float32)
         features[needed] = encoder.embed(np.load(case.work / "pixels.npy", mmap_mode="r")[needed])

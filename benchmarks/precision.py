@@ -2,7 +2,7 @@
 
     python benchmarks/precision.py STUDY WORK make_bags.py [--parts stains moves mosaics nodes]
 
-STUDY is a finished study of the mosaic cohort, with `precision: fp32`. WORK keeps the features.
+STUDY is a finished study of the mosaic cohort, in either precision. WORK keeps the features.
 """
 
 import argparse
@@ -17,6 +17,7 @@ from sklearn.metrics import roc_auc_score
 from hemil import mil
 from hemil.encode import Encoder, load_encoder
 from hemil.encode.precision import fix_precision
+from hemil.encode.spec import read_spec
 from hemil.store import Bag, read_bag
 
 # Rows of optical density: haematoxylin, eosin, and what neither explains.
@@ -42,7 +43,8 @@ def embedded(args: argparse.Namespace, mosaic: Mosaic, precision: str, stain: st
         tiles = stained(mosaic.pixels(), STRENGTHS[stain]) if stain else mosaic.pixels()
         return encoder(args.study, args.encoder, args.work, precision).embed(tiles)
 
-    if precision == "fp32" and not stain:
+    own = read_spec(args.study / "results/encoders" / args.encoder).precision
+    if precision == own and not stain:
         return read_bag(mosaic.bag)
     features = kept(args.work / precision / stain / f"{mosaic.slide_id}.npy", embed)
     return Bag(features, mosaic.tiles.grid.coords, mosaic.tiles.grid.size)
