@@ -310,3 +310,62 @@ def test_several_of_clams_files_are_folds_only_if_they_hold_out_different_slides
     found = init_with_splits(tmp_path, splits_10=second, splits_9=first)
 
     assert [fold for _, fold in found.values()] == [1, 1, 0, 0, 0]
+
+
+def test_patients_are_never_matched_across_two_kinds_of_id(tmp_path):
+    files, slides = ["a.svs", "b.svs", "c.svs"], "slide,case_id\na,1\nb,2\nc,3\n"
+    clinical = "patient_id,case_id,label\n1,3,C\n2,1,A\n3,2,B\n"
+
+    with pytest.raises(HemilError, match="--patient-column case_id"):
+        init(tmp_path, files, slides, clinical)
+
+    rows = init(tmp_path, files, slides, clinical, patient_column="case_id", label_column="label")
+    assert labels(rows) == {"a": "A", "b": "B", "c": "C"}
+
+
+def test_a_missing_slides_row_is_not_given_to_its_namesake_in_another_folder(tmp_path):
+    table = "path,label\nB/1.svs,x\nB/2.svs,y\nelsewhere/3.svs,z\n"
+
+    rows = init(tmp_path, ["A/1.svs", "A/2.svs", "A/3.svs", "B/1.svs"], table)
+
+    assert labels(rows) == {"B_1.svs": "x", "3": "z"}
+
+
+def follow_up(folder, header, target):
+    """Run on 30 patients, whose times and events stand in every column named as such."""
+    cell = {True: lambda n: 100 + 37 * n, False: lambda n: n % 2}
+    kinds = [any(word in name for word in ("time", "days", "months")) for name in header]
+    lines = [",".join(map(str, [f"s{n}", *(cell[k](n) for k in kinds)])) for n in range(30)]
+    table = "\n".join([",".join(["slide", *header]), *lines])
+    init(folder, [f"s{n}.svs" for n in range(30)], table, targets=[target])
+    return yaml.safe_load((folder / "study/config/config.yaml").read_text())["targets"][0]
+
+
+@pytest.mark.parametrize(
+    ("header", "time", "event"),
+    [
+        (["vital_status", "OS", "OS.time"], "OS.time", "OS"),
+        (["os_days", "os_months", "os_event"], "os_months", "os_event"),
+    ],
+)
+def test_censored_times_are_never_a_regression(tmp_path, header, time, event):
+    entry = follow_up(tmp_path, header, time)
+    assert (entry["kind"], entry["time"], entry["event"]) == ("survival", time, event)
+
+
+@pytest.mark.parametrize("target", ["vital_status", "days_to_death"])
+def test_times_of_deaths_and_of_last_visits_in_two_columns_are_refused(tmp_path, target):
+    with pytest.raises(HemilError, match="One column must hold the times of both"):
+        follow_up(tmp_path, ["vital_status", "days_to_last_follow_up", "days_to_death"], target)
+
+
+def test_one_tables_decimal_mark_does_not_decide_anothers(tmp_path):
+    tables = "slide;v\na;1,125\n", "slide,v\nc,16.25\n"
+    with pytest.raises(HemilError, match=r"table0.csv has '1,125'.* read as 1125"):
+        init(tmp_path, ["a.svs", "c.svs"], *tables, targets=["v:regression"])
+
+
+def test_a_column_named_patient_is_kept_beside_the_ids(tmp_path):
+    init(tmp_path, ["a.svs", "b.svs"], "slide,patient_id,patient,label\na,1,Ann,x\nb,2,,y\n")
+    rows = read_table(tmp_path / "study/config/samples.tsv")
+    assert [(row["patient_id"], row["patient"]) for row in rows] == [("1", "Ann"), ("2", "")]

@@ -193,8 +193,9 @@ def _write_sheet(out: Path, on_disk: "SlideIndex", joined: "Joined", file_column
         return str(".." / path.relative_to(study) if study in path.parents else path)
 
     rows = [
-        joined.kept.get(path, {})
-        | {key: from_sheet(Path(v)) if key in OUTLINES else v for key, v in values.items()}
+        {key: from_sheet(Path(v)) if key in OUTLINES else v for key, v in values.items()}
+        | {"patient": ""}  # The role has become `patient_id`, and a column may have its name.
+        | joined.kept.get(path, {})
         | {
             "slide_id": on_disk.slide_id(path),
             "patient_id": values.get("patient", ""),

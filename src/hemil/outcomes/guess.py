@@ -2,9 +2,17 @@
 
 from collections.abc import Collection
 
+from hemil.errors import HemilError
 from hemil.outcomes.numbers import is_number
-from hemil.outcomes.survival.events import ENDPOINTS, follow_up_column, holds_events, name_words
+from hemil.outcomes.survival.events import (
+    ENDPOINTS,
+    endpoint,
+    follow_up_columns,
+    holds_events,
+    name_words,
+)
 from hemil.outcomes.survival.settings import CENSORSHIP
+from hemil.wording import quoted
 
 MAX_NUMBERS = 10
 MAX_CODES = 20
@@ -26,10 +34,20 @@ def survival_entry(time: str, event: str) -> dict[str, str]:
 def other_kind(column: str, values: Collection[str], header: list[str]) -> dict[str, str] | None:
     """Return the entry of `targets` for a column that holds no classes, by its distinct values."""
     if looks_measured(values):
-        events = [other for other in header if follow_up_column(other, header) == column]
-        if len(events) == 1:
-            return survival_entry(column, events[0])
-        return {"name": column, "kind": "regression"}
-    if holds_events(values) and (time := follow_up_column(column, header)):
-        return survival_entry(time, column)
-    return None
+        events = [other for other in header if column in follow_up_columns(other, header)]
+        events = [other for other in events if endpoint(other) == endpoint(column)] or events
+        if not events:
+            return {"name": column, "kind": "regression"}
+        time, times = column, follow_up_columns(events[0], header)
+    elif holds_events(values) and (times := follow_up_columns(column, header)):
+        time, events = times[0], [column]
+    else:
+        return None
+    if len(set(events)) > 1 or len(set(map(endpoint, times))) > 1:
+        raise HemilError(
+            f"Column '{column}' seems to be of survival, but which time ({quoted(times)}) goes "
+            f"with which event ({quoted(events)})? One column must hold the times of both the "
+            "events and the last follow-ups. Name the pair, as `--survival TIME EVENT` or as a "
+            "target's `time` and `event`; or give the column's other kind."
+        )
+    return survival_entry(time, events[0])

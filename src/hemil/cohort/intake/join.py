@@ -2,7 +2,7 @@
 
 import os
 from collections import defaultdict
-from collections.abc import Collection
+from collections.abc import Collection, Iterator
 from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
@@ -21,6 +21,7 @@ from hemil.cohort.intake.slide_index import SlideIndex
 from hemil.cohort.rows import TCGA_PATIENT
 from hemil.cohort.spreadsheet import Line
 from hemil.errors import HemilError, refuse
+from hemil.outcomes.numbers import read_numbers
 from hemil.spelling import column_key, is_empty, label_key, looks_missing, value_key
 from hemil.wording import counted, quoted, some
 
@@ -59,7 +60,7 @@ def join(sources: list[Source], on_disk: SlideIndex, outcomes: Collection[str]) 
     for source in sources:
         if "slide" not in source.roles:
             joiner.add_patients(source)
-    refuse(joiner.problems, "the tables")
+    refuse([*joiner.problems, *_unlike_numbers(sources)], "the tables")
 
     joined = joiner.joined
     for path, values in joined.slides.items():
@@ -82,6 +83,24 @@ def join(sources: list[Source], on_disk: SlideIndex, outcomes: Collection[str]) 
             for slide_id, split in official.items():
                 ids[slide_id]["split"] = split
     return joined
+
+
+def _unlike_numbers(sources: list[Source]) -> Iterator[str]:
+    """Say where one table's decimal mark would decide how another's `1,125` is read."""
+    columns: dict[str, list[tuple[Source, list[str]]]] = defaultdict(list)
+    for source in sources:
+        for index in source.kept_columns:
+            columns[column_key(source.names[index])].append((source, source.table.values(index)))
+    for parts in (parts for parts in columns.values() if len(parts) > 1):
+        merged = read_numbers(text for _, texts in parts for text in texts)
+        for source, texts in parts:
+            own = read_numbers(texts)
+            if odd := [t for t in texts if isinstance(merged[t], float) and merged[t] != own[t]]:
+                yield (
+                    f"{source.table.path.name} has '{odd[0]}', which beside the other tables would "
+                    f"be read as {merged[odd[0]]:g}. Write all tables with one decimal mark, and "
+                    "with no thousands separator."
+                )
 
 
 @dataclass

@@ -4,6 +4,7 @@ import re
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
+from itertools import permutations
 from pathlib import Path
 
 from hemil.cohort.columns import COLUMNS, PATIENT_NAMES, SITE_NAMES, SPLIT_NAMES, holds_splits
@@ -99,6 +100,7 @@ def read_sources(
     for source in sources:
         if "slide" not in source.roles:
             _place_table(source, on_disk, links_patients)
+    _check_patient_columns(sources)
     if "label" not in given and not targets:
         _choose_label_column([source for source in sources if not is_manifest(source.table)])
     return sources
@@ -205,6 +207,21 @@ def _place_table(source: Source, on_disk: SlideIndex, links_patients: bool) -> N
         "--slide-column. A table of patients needs a second table that gives each slide's "
         f"patient (--patient-column). The columns are:{source.describe()}"
     )
+
+
+def _check_patient_columns(sources: list[Source]) -> None:
+    """Refuse to match one table's `case_id` to the `patient_id` of another that has both."""
+    named = [source for source in sources if "patient" in source.roles]
+    for first, second in permutations(named, 2):
+        name, own = (s.table.columns[s.roles["patient"]] for s in (first, second))
+        if second.table.find(name) not in (None, second.roles["patient"]) and (
+            column_key(own) != "bcrpatientbarcode"
+        ):
+            raise HemilError(
+                f"{first.table.path.name} names patients by '{name}', and {second.table.path.name} "
+                f"has both that and '{own}'. If each patient has one '{name}', give "
+                f"`--patient-column {name}`. If not, add '{own}' to {first.table.path.name}."
+            )
 
 
 def _choose_label_column(sources: list[Source]) -> None:

@@ -54,6 +54,7 @@ class SlideIndex:
         self._suffixes = (".ome.tif", ".ome.tiff", *suffixes)
         self._named: dict[str, list[Path]] = defaultdict(list)
         n_in_folder = Counter(path.parent for path in self.files)
+        self._folders = {name_key(folder.name) for folder in n_in_folder}
         # The files of a DICOM slide have no telling names; their folder does.
         self._stems = {
             path: path.parent.name
@@ -80,6 +81,9 @@ class SlideIndex:
         *folders, name = text.replace("\\", "/").rstrip("/").split("/")
         bare = self._bare(name)
         found = self._named.get(name_key(bare), [])
+        if folders and (folder := name_key(folders[-1])) in self._folders:
+            # `B/2.svs` is not `A/2.svs`, where there is a folder B.
+            found = [path for path in found if folder in map(name_key, path.parent.parts)]
         if len(found) < 2:
             return found
 

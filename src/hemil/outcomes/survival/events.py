@@ -40,11 +40,16 @@ def name_words(column: str) -> set[str]:
     return set(re.findall(r"[a-z]+|\d+", re.sub(r"(?<=[a-z])(?=[A-Z])", " ", column).lower()))
 
 
-def follow_up_column(column: str, header: list[str]) -> str | None:
-    """Return the column of times that goes with a column named as events, if there is one."""
+def endpoint(column: str) -> frozenset[str]:
+    """Return the words of a name that say what is followed up, such as `os`."""
+    return frozenset(name_words(column) - _EVENT_WORDS - _TIME_WORDS)
+
+
+def follow_up_columns(column: str, header: list[str]) -> list[str]:
+    """Return the columns of times that could go with a column named as events."""
     words = name_words(column)
     if words.isdisjoint(_EVENT_WORDS | ENDPOINTS | _DEATH_WORDS):
-        return None
+        return []
     stem = words - _EVENT_WORDS
     times = {
         other: own - _TIME_WORDS
@@ -52,6 +57,6 @@ def follow_up_column(column: str, header: list[str]) -> str | None:
         if (own := name_words(other)) & (_TIME_WORDS | _FOLLOW_UP_WORDS) and own != words
     }
     same = [other for other, own in times.items() if own == stem]
-    if stem <= _DEATH_WORDS:
-        same += [other for other, own in times.items() if own <= _DEATH_WORDS | _FOLLOW_UP_WORDS]
-    return next(iter(same), None)
+    if same or not stem <= _DEATH_WORDS:
+        return same
+    return [other for other, own in times.items() if own <= _DEATH_WORDS | _FOLLOW_UP_WORDS]
