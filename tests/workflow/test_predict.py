@@ -11,7 +11,7 @@ from study_factory import BIN, run
 import hemil
 from hemil.cli import main
 from hemil.demo import write_slide
-from hemil.store import read_bag, read_table
+from hemil.store import read_bag, read_json, read_table, write_json
 
 MODEL = "results/models/simsiam/gat"
 
@@ -83,3 +83,13 @@ def test_an_export_leaves_out_the_bags_of_slides_no_longer_in_the_study(study, t
     shutil.copytree(bags / "demo-03.zarr", bags / "removed.zarr")
     assert main(["export", str(bags), "--format", "stamp", "--out", str(tmp_path / "out")]) == 0
     assert {file.stem[:4] for file in tmp_path.glob("out/*.h5")} == {"demo"}
+
+
+def test_exports_of_merged_tokens_name_another_encoder(study, tmp_path):
+    spec, names = study / "results/encoders/simsiam/encoder.json", []
+    for merge_after in (None, 6):
+        write_json(spec, read_json(spec) | {"merge_after": merge_after})
+        bag, out = study / "results/embeddings/simsiam/demo-03.zarr", tmp_path / str(merge_after)
+        assert main(["export", str(bag), "--format", "trident", "--out", str(out)]) == 0
+        names.append(hemil.load_bag(out / "features_simsiam/demo-03.h5").encoder)
+    assert names == ["simsiam", "simsiam+merged"]

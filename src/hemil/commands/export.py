@@ -71,6 +71,15 @@ def _current_bags(folder: Path) -> list[Path]:
     return current
 
 
+def _encoder_mark(bags: Path) -> str:
+    """Features with and without merged tokens are equally wide, so only a name keeps them apart."""
+    from hemil.encode.spec import SPEC_FILE
+    from hemil.store import Results, read_json
+
+    spec = Results(bags.parent.parent).encoder(bags.name) / SPEC_FILE
+    return "+merged" if spec.exists() and read_json(spec).get("merge_after") else ""
+
+
 def export_embeddings(
     source: Path, out: Path, layout: "Layout | None", overwrite: bool = False
 ) -> None:
@@ -94,8 +103,9 @@ def export_embeddings(
             f for pair in encoders.items() for f in exported_files(out, layout, *pair)
         )
     progress = Progress("export", len(bags), "slides")
+    mark = _encoder_mark(bags[0].resolve().parent)
     for bag in bags:
-        export_features(read_bag(bag), out, layout, bag.stem)
+        export_features(read_bag(bag), out, layout, bag.stem, mark)
         progress.advance()
     print(f"Wrote {len(bags)} slides' features under {out}.")
 

@@ -1,6 +1,7 @@
 """A bag as the files that CLAM, Trident or STAMP would have written."""
 
 from collections.abc import Callable
+from dataclasses import replace
 from pathlib import Path
 from typing import Any, Literal
 
@@ -14,13 +15,14 @@ Attributes = dict[str, Any]
 MPP_AT_1X = 10.0
 
 
-def export_features(bag: Bag, path: Path, layout: Layout, slide_id: str) -> None:
-    """Write one slide's files under the folder `path`."""
+def export_features(bag: Bag, path: Path, layout: Layout, slide_id: str, mark: str = "") -> None:
+    """Write one slide's files under the folder `path`. In them, `mark` ends the encoder's name."""
     if layout not in LAYOUTS:
         raise HemilError(f"There is no layout '{layout}'. Use one of: {', '.join(LAYOUTS)}.")
     if bag.screened is not None:
         raise HemilError(f"'{slide_id}' holds the estimates of `--screen`. Embed it without that.")
-    LAYOUTS[layout](bag, slide_id, *exported_files(path, layout, slide_id, bag.encoder))
+    files = exported_files(path, layout, slide_id, bag.encoder)
+    LAYOUTS[layout](replace(bag, encoder=bag.encoder + mark), slide_id, *files)
 
 
 def exported_files(folder: Path, layout: Layout, slide_id: str, encoder: str) -> list[Path]:
