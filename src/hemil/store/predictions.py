@@ -45,10 +45,6 @@ class Prediction:
         return self.scores[: len(self.classes)]
 
     @property
-    def fold_probabilities(self) -> Float[np.ndarray, "fold class"]:
-        return self.fold_scores[:, : len(self.classes)]
-
-    @property
     def evidence_names(self) -> list[str]:
         return ["lowers", "raises"] if self.signed else self.classes
 

@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from hemil.outcomes.classes import Classes
+from hemil.outcomes.classes.metrics import net_benefit
 from hemil.outcomes.figures import COLOURS, FAINT, GUIDE, INK, Z_95, unit_square
 from hemil.wording import shortened
 
@@ -82,13 +83,11 @@ def calibration(task: Classes, cases: "DataFrame", axes: "Axes") -> None:
 
 
 def decision_curve(task: Classes, cases: "DataFrame", axes: "Axes") -> None:
-    """Plot net benefit, (TP - FP t / (1 - t)) / n, by threshold t (Vickers and Elkin 2006)."""
     ((_, truth, scores, line),) = _against_the_rest(task, cases)
     thresholds = np.arange(1, 100) / 100
-    odds, share = thresholds / (1 - thresholds), truth.mean()
-    true, false = _called(truth, scores, thresholds)
-    axes.plot(thresholds, (true - false * odds) / len(truth), label="Model", **line)
-    axes.plot(thresholds, share - (1 - share) * odds, "--", color=FAINT, label="Treat all")
+    share, treat_all = truth.mean(), net_benefit(truth, np.ones(len(truth)), thresholds)
+    axes.plot(thresholds, net_benefit(truth, scores, thresholds), label="Model", **line)
+    axes.plot(thresholds, treat_all, "--", color=FAINT, label="Treat all")
     axes.plot([0, 1], [0, 0], label="Treat none", **GUIDE)
     axes.set(title="Decision curve", xlabel="Threshold probability", ylabel="Net benefit")
     axes.set(xlim=(0, 1), ylim=(-0.2 * share, 1.7 * share))
