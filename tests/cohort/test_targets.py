@@ -152,6 +152,9 @@ def test_a_cohort_in_another_unit_is_warned_of_in_red(tmp_path, target, column, 
     for divisor, expected in ((1, []), (ratio, [True])):
         rows = [row | {column: float(row[column]) / divisor} for row in cohort(30, seed=1)]
         (folder := tmp_path / str(divisor)).mkdir()
+        split = [row | {"split": "train"} for row in cohort()[30:]]
+        both = study_with(folder, [*split, *(row | {"split": "test"} for row in rows)], target)
+        assert warned(both.for_target(target["name"])) == expected
         study_with(folder, rows, target, folds=2)
         assert warned(external_study(study.task, [], [folder / "cohort0.tsv"], [])) == expected
 

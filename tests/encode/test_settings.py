@@ -35,6 +35,7 @@ def entry(value):
         ({"kind": "uni", "crop": 224}, "crop: .* less than or equal to 1"),
         ({"kind": "mine:build", "crop": 0.5}, "needs `input_px`"),
         ({"kind": "uni", "precision": "int8"}, "int8 is for dino-small"),
+        ({"kind": "uni", "merge_tokens": False}, "only dino-small merges"),
         ({"kind": "saved", "model": "../e", "precision": "fp32"}, "takes no precision"),
         ({"kind": "mine:build", "pooling": "cls"}, "takes no pooling"),
     ],

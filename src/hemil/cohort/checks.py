@@ -96,11 +96,12 @@ def outcome_warnings(study: Study) -> Iterator[StudyWarning]:
             f"Slides of one patient differ in label for {counted(len(mixed), 'patient')} "
             f"({quoted(mixed)}). Each slide is learnt with its own label.",
         )
-    for cohort, rows in sorted(group_rows(slides, lambda slide: slide.cohort).items()):
+    parts = group_rows(slides, lambda slide: (slide.cohort, slide.split == "test"))
+    for (cohort, is_test), rows in sorted(parts.items()):
         if sign := reader.other_unit(study.task, rows):
             text = (
-                f"In cohort '{cohort}', {sign}. If its unit differs, errors, coverage and "
-                "calibration are wrong: give all cohorts in one unit."
+                f"In the {'test' if is_test else 'training'} split of cohort '{cohort}', {sign}. "
+                "If its unit differs, errors and calibration are wrong: give all in one unit."
             )
             yield StudyWarning("Outcomes may be in another unit", text, serious=True)
     tests = group_rows(slides, lambda slide: slide.cohort if slide.split == "test" else None)

@@ -48,7 +48,7 @@ def _add_int8(folder: Path, spec: Spec) -> bool:
     key = f"{METHOD} {hash_content(folder / WEIGHTS_FILE)} {spec.model_dump_json()}"
     cached = user_cache() / "int8" / hashlib.sha256(key.encode()).hexdigest()
     # A file is named after its hash, so that a damaged one is passed over.
-    for file in cached.glob("*"):
+    for file in cached.glob("[!.]*"):
         if hash_content(file) == file.name:
             with atomic(folder / INT8_FILE) as partial:
                 shutil.copyfile(file, partial)

@@ -65,9 +65,8 @@ def magnitude(values: Sequence[float]) -> float | None:
 def other_unit(column: str, found: float | None, trained: float | None) -> str | None:
     if not (found and trained) or 1 / UNIT_RATIO < found / trained < UNIT_RATIO:
         return None
-    return (
-        f"'{column}' reaches about {significant(found)}, against {significant(trained)} in training"
-    )
+    found_text, trained_text = significant(found), significant(trained)
+    return f"'{column}' reaches about {found_text}, against {trained_text} in all of training"
 
 
 def numbers_in(entries: list[Entry], column: str, problems: list[str]) -> dict[str, float]:

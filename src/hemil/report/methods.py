@@ -93,10 +93,12 @@ def _network(encoder: EncoderSettings, saved: dict[str, Any], tile_px: int) -> s
         return f"a ResNet50 with {weights} weights, pooled at {pooled}"
     if encoder.is_dino:
         spec = Spec.model_validate(saved)
+        merged = f", with tokens averaged two by two after block {spec.merge_after}"
+        merged *= bool(spec.merge_after)
         return (
             f"a ViT-S/16 with DINO's ImageNet weights (Caron et al. 2021) at "
             f"{spec.side_px(tile_px)} pixels, pooled ({spec.pooling}) at blocks "
-            f"{listed(map(str, spec.blocks))}{', in int8' * (spec.precision == 'int8')}"
+            f"{listed(map(str, spec.blocks))}{merged}{', in int8' * (spec.precision == 'int8')}"
         )
     folder, spec = encoder.folder, Spec.model_validate(saved)
     name = getattr(encoder, "recipe", None) or (folder.name if folder else encoder.source)

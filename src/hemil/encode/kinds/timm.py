@@ -33,6 +33,12 @@ class ModelSettings(Preprocessing):
     merge_tokens: bool = Field(True, exclude_if=bool)
     """Whether `dino-small` [merges tokens](encoders.md#dino-small), for speed."""
 
+    @model_validator(mode="after")
+    def _merging_is_for_dino(self) -> Self:
+        if not (self.merge_tokens or self.is_dino):
+            raise ValueError("only dino-small merges tokens. Remove `merge_tokens`.")
+        return self
+
     def require_fitting_recipe(self, key: str) -> None:
         if self.recipe and self.source.lower() in RECIPES.keys() - {self.recipe}:
             raise ValueError(
