@@ -190,7 +190,7 @@ def test_the_variant_chooses_the_pooled_layers(run, tmp_path, variant, width):
     assert network(torch.zeros(1, 3, 32, 32)).shape[1] == network.spec.width == width
 
 
-def test_dino_ends_halfway_between_its_start_and_its_trained_weights(run, monkeypatch, tmp_path):
+def test_dino_ends_a_quarter_of_the_way_to_its_trained_weights(run, monkeypatch, tmp_path):
     start = fetch_or_skip(tmp_path / "start", kind="simsiam")
     keys = {"start": start, "layers": None, "epochs": 1, "pool_tiles": 8, "batch_size": 4}
     with monkeypatch.context() as patch:
@@ -203,7 +203,8 @@ def test_dino_ends_halfway_between_its_start_and_its_trained_weights(run, monkey
     out = run("out", **keys)
 
     assert (trained - weights(start)).abs().max() > 5e-6
-    torch.testing.assert_close(weights(out), (trained + weights(start)) / 2, atol=1e-7, rtol=1e-6)
+    expected = (trained + 3 * weights(start)) / 4
+    torch.testing.assert_close(weights(out), expected, atol=1e-7, rtol=1e-6)
     assert load_encoder(out, threads=1).embed(drawn_tiles(3, 32)).shape == (3, 1536)
 
 

@@ -93,8 +93,8 @@ _TUNED_FOR_DINO = replace(
     _TUNED,
     augmentation=replace(_TUNED.augmentation, side_share=0.6, area=(0.25, 0.5)),
     foreign_learning_rate=7e-5,
-    # The trained weights alone are more robust to staining, but worse on the study's own.
-    kept_share=0.5,
+    # The trained weights rank single tiles a little better, but models of bags do worse on them.
+    kept_share=0.75,
 )
 
 
