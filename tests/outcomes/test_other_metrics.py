@@ -159,7 +159,7 @@ def test_out_of_fold_intervals_cover_chance_when_outcomes_are_noise(kind, metric
     smoother = x @ x.T * (folds[:, None] != folds)
     covered, (cases, _) = Counter(), simulate(kind, rng, 200)
     ids = np.arange(200)
-    for y in rng.normal(size=(400, 200)):
+    for y in rng.normal(size=(600, 200)):
         outcomes = y if kind == "regression" else np.c_[np.exp(-y), np.ones(200)]
         own = replace(cases.take(ids), patient_ids=ids, y=outcomes, scores=(smoother @ y)[:, None])
         metrics = task.metrics(own)
@@ -167,5 +167,5 @@ def test_out_of_fold_intervals_cover_chance_when_outcomes_are_noise(kind, metric
         wide = metrics.influence().widened(metric, plain, task.chance)
         for name, found in (("plain", plain), ("wide", wide)):
             covered[name] += found.low <= chance <= found.high
-    assert covered["plain"] / 400 < 0.9
-    assert 0.925 < covered["wide"] / 400 < 0.985
+    assert covered["plain"] / 600 < 0.9
+    assert 0.93 < covered["wide"] / 600 < 0.98
