@@ -22,7 +22,6 @@ from speed_commands import HERE, Commands, Cost, Work
 
 from hemil.device import cpu_name
 
-GPU_SLIDES = 32
 FEW_SIDE = 4
 ROWS = {
     "clam": "CLAM as shipped, on each slide",
@@ -39,7 +38,7 @@ ROWS = {
     "jpeg2000": "snakemake and CLAM on a JPEG 2000 copy of the first slide",
     "tenfold": "snakemake on ten times the first slide's tiles",
     "small": "snakemake and CLAM on the small slides, and snakemake on a tenth of them",
-    "gpu": f"{GPU_SLIDES} slides on one GPU, if there is one, and the CPU's side of that",
+    "gpu": "copies of the first slide on one GPU, if there is one, and the CPU's side of that",
     "reading": "reading.py",
     "simsiam": "simsiam_step.py",
     "training": "training.py",
@@ -60,7 +59,8 @@ class Benchmark:
         self.any_device = Commands(scratch, args.cores, args.clam)
         self.cpu = self.any_device.setting(CUDA_VISIBLE_DEVICES="")
         self.encoder = scratch / "encoder"
-        self.cpu.task("fetch", self.encoder)
+        if not self.encoder.exists():
+            self.cpu.task("fetch", self.encoder)
         self.rivals: dict[str, dict[str, Cost]] = {}
         self.notes: list[str] = []
 
@@ -176,16 +176,19 @@ class Benchmark:
             self.notes.append("GPU: not measured, as this machine has no NVIDIA GPU.")
             return
         commands = self.any_device.setting(CUDA_VISIBLE_DEVICES=device)
-        name, work = f"{GPU_SLIDES} slides, GPU", Work(self.args.slides[:1] * GPU_SLIDES)
+        work = Work(self.args.slides[:1] * self.args.n_gpu)
+        name = f"{len(work.slides)} slides, GPU"
         if self.args.clam:
             self.show(name, "CLAM", commands.clam(work))
+        on_gpu = functools.partial(commands.snakemake, work, "--resources", "gpu=1")
+        self.show(name, "snakemake, dino-small", on_gpu(encoder="dino-small"))
         query = ["--query-gpu=utilization.gpu", "--format=csv,noheader,nounits", "--loop-ms=200"]
         with (self.scratch / "busy").open("w+") as samples:
             with subprocess.Popen(
                 ["nvidia-smi", f"--id={device}", *query], stdout=samples
             ) as watch:
                 try:
-                    self.show(name, "snakemake", commands.snakemake(work, "--resources", "gpu=1"))
+                    self.show(name, "snakemake", on_gpu())
                 finally:
                     watch.terminate()
             samples.seek(0)
@@ -260,6 +263,7 @@ def parse_arguments() -> argparse.Namespace:
     add("--rows", nargs="+", choices=ROWS, metavar="ROW", help="default: all that can run")
     add("--cores", type=int, default=len(os.sched_getaffinity(0)))
     add("--clam-batches", type=int, nargs="+", default=[1, 2, 4, 8, 16], help="sizes to try")
+    add("--n-gpu", type=int, default=32, help="copies of the first slide for a GPU")
     add("--small", type=path, metavar="DIR", help="a folder of small slides, at one scale")
     add("--n-small", type=int, default=100, help="how many of them to use")
     add("--small-px", type=int, default=96, help="their tiles' size")
