@@ -16,8 +16,8 @@ from safetensors.numpy import save_file
 from hemil.device import UnusableGpu, is_out_of_memory
 from hemil.encode import SlideTiles
 from hemil.encode.embedding import Encoder
-from hemil.encode.spec import Features, Spec, Tiles, read_spec
-from hemil.errors import HemilError
+from hemil.encode.spec import Features, Spec, read_spec
+from hemil.errors import HemilError, UnusableSlide
 from hemil.store import Bag, read_bag, read_json
 
 BLOCKS = (2, 3)
@@ -92,7 +92,9 @@ class LinearMap:
     bias: Float32[np.ndarray, " feature"]
 
     def __call__(self, features: np.ndarray) -> Features:
-        return features @ self.weight + self.bias
+        estimates = features @ self.weight
+        estimates += self.bias
+        return estimates
 
     def save(self, path: Path, spec: Spec) -> None:
         save_file(vars(self), path, {"spec": spec.model_dump_json()})
@@ -127,5 +129,7 @@ class LightEncoder(Encoder):
             raise HemilError(f"{path} is damaged ({error}). Copy the model again.") from None
         super().__init__(encoder, threads, spec=spec)
 
-    def _embed_batch(self, tiles: Tiles, origin: object) -> Features:
-        return self._map(super()._embed_batch(tiles, origin))
+    def estimate(self, slide: SlideTiles) -> Bag | UnusableSlide:
+        """The map is applied once a slide: once a batch, it costs half as much as the network."""
+        (bag,) = self.embed_slides([slide])
+        return replace(bag, features=self._map(bag.features)) if isinstance(bag, Bag) else bag

@@ -102,9 +102,11 @@ class Screen:
 
     def embed_slides(self, items: Iterable[SlideTiles]) -> Iterator[Bag | UnusableSlide]:
         for item in items:
-            is_small = len(item.grid.coords) <= LEAST_TILES
-            (bag,) = (self.encoder if is_small else self.light).embed_slides([item])
-            yield bag if is_small or not isinstance(bag, Bag) else self._refined(item, bag)
+            if len(item.grid.coords) <= LEAST_TILES:
+                yield from self.encoder.embed_slides([item])
+                continue
+            bag = self.light.estimate(item)
+            yield self._refined(item, bag) if isinstance(bag, Bag) else bag
 
     def _refined(self, item: SlideTiles, bag: Bag) -> Bag | UnusableSlide:
         coords = np.asarray(bag.coords)
