@@ -6,6 +6,7 @@ import subprocess
 
 import numpy as np
 import pytest
+from safetensors.numpy import load_file, save_file
 from study_factory import BIN, run
 
 import hemil
@@ -76,6 +77,7 @@ def test_exported_embeddings_read_back(finished, tmp_path, layout):
     assert main(["export", str(bags), "--format", layout, "--out", str(tmp_path)]) == 0
     exported = hemil.load_bag(min(tmp_path.rglob("demo-03.h5")))
     np.testing.assert_array_equal(exported.features, read_bag(bags / "demo-03.zarr").features)
+    assert exported.fingerprint == hemil.load_model(finished / MODEL).fingerprint
 
 
 def test_an_export_leaves_out_the_bags_of_slides_no_longer_in_the_study(study, tmp_path):
@@ -93,3 +95,21 @@ def test_exports_of_merged_tokens_name_another_encoder(study, tmp_path):
         assert main(["export", str(bag), "--format", "trident", "--out", str(out)]) == 0
         names.append(hemil.load_bag(out / "features_simsiam/demo-03.h5").encoder)
     assert names == ["simsiam", "simsiam+merged"]
+
+
+def test_a_model_refuses_the_features_of_an_encoder_that_only_has_its_name(study, tmp_path):
+    model, folder = hemil.load_model(study / MODEL), study / "results/encoders/simsiam"
+    other = shutil.copytree(folder, tmp_path / "simsiam")
+    weights = load_file(other / "model.safetensors")
+    weights[max(weights, key=lambda name: weights[name].size)] *= 1.01
+    save_file(weights, other / "model.safetensors")
+
+    with hemil.open_slide(study / "cohort/demo-15.tiff") as slide:
+        grid = hemil.tile_slide(slide, size_px=model.tiles.size_px, mpp=model.tiles.mpp)
+        own, foreign = (
+            hemil.embed_slide(hemil.load_encoder(at), slide, grid) for at in (folder, other)
+        )
+    expected = probabilities(study / "results/predictions.tsv")["demo-15"]
+    assert model.predict(own).probabilities[1] == pytest.approx(expected, abs=1e-3)
+    with pytest.raises(hemil.HemilError, match="other weights or settings"):
+        model.predict(foreign)

@@ -1,14 +1,17 @@
 """One vector a slide, as Trident and STAMP write it, through every job up to the report."""
 
+from dataclasses import replace
+
 import h5py
 import numpy as np
 import pytest
 from sklearn.metrics import roc_auc_score
 from study_factory import do
 
+import hemil
 from hemil.config import Config
 from hemil.errors import HemilError
-from hemil.stages.common.mixtures import feature_source
+from hemil.stages.common.mixtures import feature_fingerprint, feature_source
 from hemil.stages.planner import make_plan
 from hemil.stages.start_run import start_run
 from hemil.store import read_table, write_table
@@ -65,3 +68,30 @@ def test_they_are_not_mixed_with_tiles_of_the_same_width(tmp_path):
 
     with pytest.raises(HemilError, match=r"one vector for slide 's0', but a row .* 's1'"):
         feature_source(plan, "imported", plan.slides)
+
+
+def exported_by(fingerprint):
+    def write(file, vector):
+        clam_tiles(file, vector)
+        file["features"].attrs.update(encoder="simsiam", hemil_fingerprint=fingerprint)
+
+    return write
+
+
+def test_the_exports_of_two_studies_encoders_are_not_pooled(tmp_path):
+    plan = started(tmp_path, [exported_by("one"), clam_tiles, exported_by("another")])
+    do(plan, "import_features")
+
+    with pytest.raises(HemilError, match=r"'s0' and 's2' are of encoders with one name"):
+        feature_fingerprint(plan, "imported", plan.slides)
+
+
+@pytest.mark.slow
+def test_a_model_of_exported_features_refuses_those_of_another_studys_encoder(tmp_path):
+    do(started(tmp_path, [exported_by("one")] * 24))
+    model = hemil.load_model(tmp_path / "results/models/imported/linear")
+    bag = hemil.load_bag(tmp_path / "s0.h5")
+
+    assert model.predict(bag).predicted == model.predict(replace(bag, fingerprint="")).predicted
+    with pytest.raises(HemilError, match="other weights or settings"):
+        model.predict(replace(bag, fingerprint="another"))

@@ -11,7 +11,7 @@ import numpy as np
 
 from hemil.encode.batches import Batch, End, SlideTiles, read_batches
 from hemil.encode.runners import load_runner
-from hemil.encode.spec import Features, Spec, Tiles, read_spec
+from hemil.encode.spec import Features, Spec, Tiles, encoder_fingerprint, read_spec
 from hemil.errors import HemilError, UnusableSlide
 from hemil.progress import Progress
 from hemil.store import Bag
@@ -29,6 +29,7 @@ class Encoder:
     ) -> None:
         """`spec` describes a part of the folder's network, to be run in its place."""
         self.folder, self.spec = folder, spec or read_spec(folder)
+        self.fingerprint = encoder_fingerprint(folder)
         self._runner = load_runner(folder, self.spec, threads, keep_precision)
         logger.info(f"Embedding with {self.spec.source}: {self._runner.description}.")
         self._streams = ThreadPoolExecutor(self._runner.n_streams, "embed")
@@ -71,7 +72,7 @@ class Encoder:
                     features[step.rows] = computed
                     progress.advance(len(step.rows))
                     continue
-                yield _bag(step, features)
+                yield _bag(step, features, self.fingerprint)
                 features = None
 
     def _embed_batch(self, tiles: Tiles, origin: object) -> Features:
@@ -125,7 +126,7 @@ class Encoder:
             blocks.close()
 
 
-def _bag(end: End, features: Features | None) -> Bag | UnusableSlide:
+def _bag(end: End, features: Features | None, fingerprint: str) -> Bag | UnusableSlide:
     """Return a slide's bag, less the tiles that turned out to be bare glass or ink."""
     if isinstance(end.outcome, UnusableSlide):
         return end.outcome
@@ -140,7 +141,9 @@ def _bag(end: End, features: Features | None) -> Bag | UnusableSlide:
             )
         features, coords = features[~useless], coords[~useless]
     flaws = quality.shares(grid.n_under_pen)
-    return Bag(features, coords, grid.size, end.outcome, grid.size_px, flaws=flaws)
+    return Bag(
+        features, coords, grid.size, end.outcome, grid.size_px, flaws=flaws, fingerprint=fingerprint
+    )
 
 
 def load_encoder(folder: Path, *, threads: int, keep_precision: bool = False) -> Encoder:

@@ -1,5 +1,6 @@
 """`encoder.json`: what an encoder folder holds, and how tiles are prepared for it."""
 
+import hashlib
 from collections.abc import Callable, Iterable, Sequence
 from pathlib import Path
 from typing import Any, Literal
@@ -13,6 +14,7 @@ from hemil.config.encoders import Precision
 from hemil.config.recipes import IMAGENET_COLOURS, Pooling
 from hemil.errors import HemilError
 from hemil.store import check_format, read_json, write_json
+from hemil.store.ledger import hash_content
 
 # Format 1 lacks `blocks` and `max_zoom`, and format 2 `precision`, `wavelets` and `merge_after`.
 FORMAT_VERSION = 3
@@ -129,6 +131,15 @@ def read_spec(folder: Path) -> Spec:
             return spec
     except (FileNotFoundError, SafetensorError) as error:
         raise damaged(folder, error) from None
+
+
+def encoder_fingerprint(folder: Path) -> str:
+    """Name what an encoder computes, in whatever precision."""
+    steps = {"mean", "std", "input_px", "resize_px", "max_zoom", "interpolation"}
+    steps |= {"layers", "blocks", "merge_after", "pooling"}
+    described = read_spec(folder).model_dump_json(include=steps, exclude_defaults=True)
+    key = described + hash_content(folder / WEIGHTS_FILE)
+    return hashlib.sha256(key.encode()).hexdigest()[:12]
 
 
 def damaged(folder: Path, cause: object) -> HemilError:

@@ -1,6 +1,7 @@
 """A saved model, and what it says of a bag."""
 
 from dataclasses import dataclass, replace
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
@@ -8,6 +9,7 @@ import numpy as np
 
 from hemil.config import AggregatorSettings, MaskSettings, TileSettings
 from hemil.device import pick_device
+from hemil.encode.spec import encoder_fingerprint
 from hemil.errors import HemilError, UnusableSlide
 from hemil.mil.aggregator import Scores
 from hemil.mil.bags import prepare
@@ -90,6 +92,14 @@ class Model:
     """The side of imported training tiles in microns, where known."""
     is_refit: bool = False
     """Whether it was trained on all labelled patients, and so has no test figure of its own."""
+    feature_fingerprint: str | None = None
+    """Of the encoder of imported training features, if hemil exported them."""
+
+    @cached_property
+    def fingerprint(self) -> str | None:
+        """Of the encoder whose features the model takes, where known."""
+        folder = self.encoder_folder
+        return encoder_fingerprint(folder) if folder else self.feature_fingerprint
 
     @property
     def task(self) -> Task:
@@ -161,6 +171,12 @@ class Model:
             raise HemilError(
                 f"The bag is of the encoder '{bag.encoder}'. Use the model's own, '{source}'."
             )
+        if bag.fingerprint and self.fingerprint not in (None, bag.fingerprint):
+            own = self.encoder_folder or "the study that exported its training features"
+            raise HemilError(
+                "The bag's encoder has other weights or settings than the model's. Embed the slide "
+                f"with the encoder in {own}."
+            )
         if trained_um and bag_um and scales_differ(trained_um, bag_um):
             raise HemilError(
                 f"The bag's tiles span {bag_um:.0f} microns, and the model's {trained_um:.0f}. "
@@ -206,6 +222,7 @@ def load_model(folder: str | Path) -> Model:
             calibration=calibration,
             novelty_limit=saved["novelty_limit"],
             linked=saved["linked"],
+            feature_fingerprint=saved.get("feature_fingerprint"),
             tile_um=saved.get("tile_um"),
             is_refit=saved.get("refit", False),
             folds=[

@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 
 from hemil.engine import Machine, Product, Schedule, product
-from hemil.stages.common.mixtures import feature_source, tile_side
+from hemil.stages.common.mixtures import feature_fingerprint, feature_source, tile_side
 from hemil.stages.common.plan import StudyStage
 from hemil.stages.list_slides import LISTED, refuse_many_exclusions
 
@@ -24,4 +24,5 @@ class CheckBags(StudyStage):
         refuse_many_exclusions(self.plan)
         # Of all slides: a test cohort that does not fit should not wait for training to say so.
         feature_source(self.plan, encoder, self.plan.slides)
+        feature_fingerprint(self.plan, encoder, self.plan.slides)
         tile_side(self.plan, encoder, self.plan.slides)

@@ -7,7 +7,7 @@ from hemil import mil
 from hemil.engine import Cost, Machine, Product, Schedule, spread
 from hemil.stages.check_bags import CheckBags
 from hemil.stages.common.folds import REFIT, fold_folders, fold_names, fold_slides
-from hemil.stages.common.mixtures import feature_source, tile_side
+from hemil.stages.common.mixtures import feature_fingerprint, feature_source, tile_side
 from hemil.stages.common.plan import Model, StudyStage
 from hemil.stages.common.trained_on import note_training
 from hemil.stages.train_fold import TrainFold
@@ -69,6 +69,7 @@ class SaveModel(StudyStage):
             mask=plan.config.mask,
             colour_rule=COLOUR_RULE,
             feature_source=feature_source(plan, encoder, training),
+            feature_fingerprint=feature_fingerprint(plan, encoder, training),
             tile_um=tile_side(plan, encoder, training),
             refit=plan.workspace(TrainFold.name(*model, REFIT)) if plan.config.refit else None,
         )

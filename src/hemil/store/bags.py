@@ -42,6 +42,8 @@ class Bag:
     """The shares of `blurred` and `inked` tiles, where the bag has just been embedded."""
     screened: Bool[np.ndarray, " tile"] | None = field(default=None, compare=False)
     """The tiles whose features are only a screen's estimates."""
+    fingerprint: str = ""
+    """Of the encoder, where hemil made the features: two encoders may have one name and width."""
 
     def to_pyg(self) -> "Data":
         """Return the tile graph for PyTorch Geometric: `x`, `edge_index` and, if known, `pos`."""
@@ -76,6 +78,7 @@ def write_bag(path: Path, bag: Bag) -> None:
     attributes: dict[str, Any] = {
         "format_version": 1 if bag.screened is None else FORMAT_VERSION,
         "encoder": bag.encoder,
+        "fingerprint": bag.fingerprint,
         "mpp": None if bag.mpp is None else float(bag.mpp),
         "step": None if bag.step is None else float(bag.step),
         "size_px": None if bag.size_px is None else int(bag.size_px),
@@ -122,5 +125,6 @@ def read_bag(path: Path) -> Bag:
         raise damaged("its checksum does not match")
     described = {key: attributes[key] for key in ("step", "mpp", "size_px", "encoder")}
     described["in_microns"] = attributes.get("in_microns", False)
+    described["fingerprint"] = attributes.get("fingerprint", "")
     described["screened"] = arrays["screened"][:, 0] if "screened" in arrays else None
     return Bag(arrays["features"], arrays.get("coords"), **described)

@@ -11,6 +11,7 @@ from typing import Any
 import numpy as np
 
 from hemil.encode.feature_files.contents import BadContents, Contents, read_group, read_matrix
+from hemil.encode.feature_files.exporting import FINGERPRINT
 from hemil.errors import HemilError
 from hemil.store import read_bag
 
@@ -104,6 +105,7 @@ def _read_own_bag(path: Path) -> Contents:
         raise BadContents("holds the estimates of `--screen`. Embed the slide without it")
     described = {
         "encoder": bag.encoder,
+        FINGERPRINT: bag.fingerprint,
         "level0_mpp": bag.mpp,
         "patch_size": bag.size_px,
         "patch_size_level0": bag.step,

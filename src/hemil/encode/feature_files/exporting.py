@@ -13,6 +13,7 @@ from hemil.store import Bag, atomic
 Layout = Literal["clam", "trident", "stamp"]
 Attributes = dict[str, Any]
 MPP_AT_1X = 10.0
+FINGERPRINT = "hemil_fingerprint"
 
 
 def export_features(bag: Bag, path: Path, layout: Layout, slide_id: str, mark: str = "") -> None:
@@ -58,6 +59,10 @@ def _scale(bag: Bag) -> Attributes:
     return {"level0_mpp": bag.mpp, "in_microns": 1 if bag.in_microns else None}
 
 
+def _origin(bag: Bag, key: str) -> Attributes:
+    return {key: bag.encoder, FINGERPRINT: bag.fingerprint or None}
+
+
 def _lacks(what: str, slide_id: str, layout: str) -> HemilError:
     return HemilError(
         f"The {layout} layout needs {what}, which the features of slide '{slide_id}' came "
@@ -80,7 +85,7 @@ def _write_clam(bag: Bag, slide_id: str, h5: Path, pt: Path) -> None:
     _write_hdf5(
         h5,
         {"features": features, "coords": bag.coords},
-        {"coords": grid, "features": {"encoder": bag.encoder}},
+        {"coords": grid, "features": _origin(bag, "encoder")},
     )
     # Given a path, torch would write the temporary name into the archive.
     with atomic(pt) as partial, partial.open("wb") as file:
@@ -108,7 +113,7 @@ def _write_trident(bag: Bag, slide_id: str, patches: Path, features: Path) -> No
     _write_hdf5(
         features,
         {"features": np.asarray(bag.features, np.float32), "coords": bag.coords},
-        {"coords": grid, "features": {"name": slide_id, "encoder": bag.encoder}},
+        {"coords": grid, "features": {"name": slide_id, **_origin(bag, "encoder")}},
     )
 
 
@@ -119,7 +124,7 @@ def _write_stamp(bag: Bag, slide_id: str, h5: Path) -> None:
         "unit": "um",
         "tile_size_um": bag.step * bag.mpp,
         "tile_size_px": bag.size_px,
-        "extractor": bag.encoder,
+        **_origin(bag, "extractor"),
         "feat_type": "tile",
         **_scale(bag),
     }

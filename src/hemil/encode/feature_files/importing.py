@@ -8,7 +8,7 @@ import numpy as np
 
 from hemil.encode.feature_files.containers import READERS
 from hemil.encode.feature_files.contents import BadContents, Contents
-from hemil.encode.feature_files.exporting import MPP_AT_1X
+from hemil.encode.feature_files.exporting import FINGERPRINT, MPP_AT_1X
 from hemil.encode.feature_files.step import choose_step, measure_step
 from hemil.errors import HemilError, UnusableSlide
 from hemil.store import Bag
@@ -40,6 +40,7 @@ def import_features(path: Path, mpp: float | None = None) -> Bag:
         bag,
         size_px=round(size_px) if size_px else None,
         encoder=_encoder_name(contents),
+        fingerprint=str(contents.attributes.get(FINGERPRINT, "")),
     )
 
 

@@ -23,4 +23,5 @@ class BagStage(StudyStage):
             return {"excluded": str(bag)}
         write_bag(path, replace(bag, encoder=encoder))
         facts = {"n_tiles": len(bag.features), "mpp": bag.mpp, "source": bag.encoder}
+        facts |= {"fingerprint": bag.fingerprint} if bag.fingerprint else {}
         return {**facts, "step": bag.step, "tile_um": bag.tile_um, **bag.flaws}

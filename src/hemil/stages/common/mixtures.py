@@ -42,6 +42,22 @@ def feature_source(
     return next(iter(examples), None)
 
 
+def feature_fingerprint(plan: StudyPlan, encoder: str, slide_ids: Iterable[str]) -> str | None:
+    """Return the fingerprint in files that hemil exported. Refuse a mixture."""
+    examples = {
+        plan.need(product("bag", encoder, i)).facts.get("fingerprint"): i for i in slide_ids
+    }
+    examples.pop(None, None)
+    if len(examples) > 1:
+        first, second, *_ = examples.values()
+        raise HemilError(
+            f"The features of slides '{first}' and '{second}' are of encoders with one name, but "
+            "other weights or settings. Embed all slides with one: `kind: saved` takes the "
+            "encoder of another study."
+        )
+    return next(iter(examples), None)
+
+
 def _tile_um(plan: StudyPlan, encoder: str, slide_id: str) -> float | None:
     stamp = plan.need(product("bag", encoder, slide_id))
     bag = plan.results.bag(encoder, slide_id)
