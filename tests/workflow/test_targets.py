@@ -110,6 +110,7 @@ def test_refit_adds_a_model_that_saw_the_test_patients_and_changes_no_prediction
     folder = study / "results/targets/size"
     before = (folder / "predictions.tsv").read_text()
     assert due(study)["train_fold"] == {"size/imported/linear/refit-0"}
+    assert "predict_slides" not in due(study)
     run_here(study)
     assert hemil.load_model(folder / "models/imported/linear/refit").is_refit
     assert (folder / "predictions.tsv").read_text() == before
@@ -119,3 +120,4 @@ def test_refit_adds_a_model_that_saw_the_test_patients_and_changes_no_prediction
     }
     edit_sheet(study, lambda rows: [r.update(size=9) for r in rows if r["features"][:-5] in tested])
     assert due(study)["train_fold"] == {"size/imported/linear/refit-0"}
+    assert "predict_slides" not in due(study)

@@ -11,7 +11,6 @@ from dataclasses import replace
 from functools import cache
 from typing import Any
 
-from hemil.engine.fingerprints import digest
 from hemil.engine.plan import Job, Plan
 from hemil.engine.stage import Product, Stage
 from hemil.engine.stamps import Stamp
@@ -75,7 +74,7 @@ class Schedule:
 
     def _is_due(self, stage: Stage[Any], declared: Product) -> bool:
         plan, name = self.plan, declared.name
-        plan.keys[name] = digest(name, stage.version, *declared.inputs)
+        plan.keys[name] = stage.key(declared)
         if self.forced and (
             stage.rule in self.forced
             or name in self.forced

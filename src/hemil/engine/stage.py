@@ -84,6 +84,9 @@ class Stage(Generic[AnyPlan]):
         """Yield all that the plan asks of this stage, whether or not it is up to date."""
         raise NotImplementedError
 
+    def key(self, declared: Product) -> str:
+        return digest(declared.name, self.version, *declared.inputs)
+
     def n_jobs(self, n_products: int, machine: Machine) -> int:
         """Return how many jobs share a batch's due products."""
         return n_products

@@ -13,6 +13,7 @@ from hemil.errors import HemilError
 from hemil.stages.common.folds import fold_folders
 from hemil.stages.common.mixtures import feature_source, tile_side
 from hemil.stages.common.plan import LIGHT_JOB_FACTOR, Model, StudyPlan, StudyStage
+from hemil.stages.save_model import SaveModel
 from hemil.store import Results, read_bag, remove, write_prediction
 
 
@@ -36,9 +37,12 @@ class PredictSlides(StudyStage):
     minutes = Cost(10, per_item=0.1)
 
     def declare(self, schedule: Schedule) -> Iterator[Product]:
-        for model, slide in scored(self.plan):
-            uses = [product("model", *model), product("bag", model.encoder, slide.slide_id)]
-            inputs = [*(self.plan.keys[name] for name in uses), *[slide.fold] * slide.is_training]
+        plan = self.plan
+        ensembles = {model: SaveModel(plan).ensemble_key(schedule, model) for model in plan.models}
+        for model, slide in scored(plan):
+            bag = product("bag", model.encoder, slide.slide_id)
+            inputs = [ensembles[model], plan.keys[bag], *[slide.fold] * slide.is_training]
+            uses = [SaveModel.name(*model), bag]
             name = self.name(*model, slide.slide_id)
             yield Product(name, inputs, uses, items=[slide.slide_id], batch=model.encoder)
 

@@ -21,14 +21,22 @@ class SaveModel(StudyStage):
     memory_mb, minutes = Cost(3000), Cost(15, per_item=1)
 
     def declare(self, schedule: Schedule) -> Iterator[Product]:
-        plan = self.plan
-        for model in plan.models:
-            names = fold_names(plan.views[model.target]) + [REFIT] * plan.config.refit
-            folds = [TrainFold.name(*model, fold) for fold in names]
-            rule = (plan.config.evaluation.call, *self._fitted_to(model.target))
-            inputs = ([*map(schedule.identity, folds)], *rule)
-            checked = CheckBags.name(model.encoder)
-            yield Product(self.name(*model), inputs, folds, [checked], items=[str(model)])
+        for model in self.plan.models:
+            yield self._product(schedule, model, self.plan.config.refit)
+
+    def ensemble_key(self, schedule: Schedule, model: Model) -> str:
+        """Return the model's key less its refit, which each new test patient changes."""
+        if not self.plan.config.refit:
+            return self.plan.keys[self.name(*model)]
+        return self.key(self._product(schedule, model, refit=False))
+
+    def _product(self, schedule: Schedule, model: Model, refit: bool) -> Product:
+        names = fold_names(self.plan.views[model.target]) + [REFIT] * refit
+        folds = [TrainFold.name(*model, fold) for fold in names]
+        rule = (self.plan.config.evaluation.call, *self._fitted_to(model.target))
+        inputs = ([*map(schedule.identity, folds)], *rule)
+        checked = CheckBags.name(model.encoder)
+        return Product(self.name(*model), inputs, folds, [checked], items=[str(model)])
 
     def _fitted_to(self, target: str) -> tuple:
         """Return what else calibration and the clinical models depend on. Defaults add nothing."""
