@@ -164,7 +164,7 @@ def test_out_of_fold_intervals_cover_chance_when_outcomes_are_noise(kind, metric
         own = replace(cases.take(ids), patient_ids=ids, y=outcomes, scores=(smoother @ y)[:, None])
         metrics = task.metrics(own)
         plain = metrics.derived()[metric]
-        wide = metrics.influence().widened(metric, plain, task.chance)
+        wide = metrics.widened(metric, plain, metrics.influence().widening(task.chance))
         for name, found in (("plain", plain), ("wide", wide)):
             covered[name] += found.low <= chance <= found.high
     assert covered["plain"] / 600 < 0.9

@@ -78,7 +78,7 @@ def _metric_lines(group: Group, task: Task, settings: EvaluationSettings) -> Ite
         line: Line = {"metric": metric, "n": len(group.cases), "note": note}
         if found := estimates.get(metric):
             if influence and out_of_fold:
-                found = influence.widened(metric, found, task.chance)
+                found = metrics.widened(metric, found, influence.widening(task.chance))
             line |= found._asdict()
             if influence and metric == task.metric:
                 line["p"] = influence.p_above(task.chance, out_of_fold=out_of_fold)

@@ -2,7 +2,7 @@
 
 from abc import ABC, abstractmethod
 from dataclasses import dataclass, replace
-from typing import NamedTuple
+from typing import ClassVar, NamedTuple
 
 import numpy as np
 from jaxtyping import Float
@@ -18,16 +18,6 @@ from hemil.outcomes.bootstrap import (
 )
 from hemil.outcomes.patients import number_patients
 from hemil.outcomes.predictions import Predictions
-
-# The least value of each measure of association, by how its name starts. The greatest is 1.
-_LEAST = {
-    "auc": 0,
-    "c_index": 0,
-    "balanced_accuracy": 0,
-    "kappa": -1,
-    "pearson": -1,
-    "spearman": -1,
-}
 
 
 def margin(error: float, degrees_of_freedom: float) -> float:
@@ -83,17 +73,6 @@ class Influence:
         """
         return float(np.interp((self.value - chance) / self.error, [3, 6], [2, 1]) ** 0.5)
 
-    def widened(self, metric: str, found: Estimate, chance: float) -> Estimate:
-        """Return a metric's interval out of fold. Only a measure of association varies more."""
-        factor, value = self.widening(chance), found.value
-        if factor > 1 and "hazard_ratio" in metric:
-            return Estimate(value, *(value * (bound / value) ** factor for bound in found[1:]))
-        least = [own for start, own in _LEAST.items() if metric.startswith(start)]
-        if factor == 1 or not least:
-            return found
-        low, high = (value + factor * (bound - value) for bound in found[1:])
-        return Estimate(value, max(low, *least), min(high, 1))
-
     def minus(self, other: "Influence", widening: float = 1) -> Difference:
         """Compare with another model on the same cases."""
         from scipy.special import stdtr
@@ -126,6 +105,9 @@ class Influence:
 class Metrics(ABC):
     """Every metric that is defined for some cases; the others are absent from the results."""
 
+    associations: ClassVar[dict[str, float]] = {}
+    """The least value of each measure of association, by how its name starts. The greatest is 1."""
+
     def __init__(self, cases: Predictions, n_phantoms: int = 1) -> None:
         self.cases, self._n_phantoms = cases, n_phantoms
         self.patients, self.n_patients = number_patients(cases.patient_ids)
@@ -157,3 +139,11 @@ class Metrics(ABC):
     def estimates(self, *, n_resamples: int, seed: int) -> dict[str, Estimate]:
         shape = self.n_patients, self._n_phantoms
         return estimate(self.resampled, *shape, n_resamples=n_resamples, seed=seed) | self.derived()
+
+    def widened(self, metric: str, found: Estimate, factor: float) -> Estimate:
+        """Return a metric's interval out of fold. Only a measure of association varies more."""
+        least = [own for start, own in self.associations.items() if metric.startswith(start)]
+        if factor == 1 or not least:
+            return found
+        low, high = (found.value + factor * (bound - found.value) for bound in found[1:])
+        return Estimate(found.value, max(low, *least), min(high, 1))

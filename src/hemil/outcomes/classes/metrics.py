@@ -1,7 +1,7 @@
 """The metrics of classes."""
 
 from collections.abc import Iterator
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, ClassVar
 
 import numpy as np
 
@@ -66,6 +66,8 @@ class ClassMetrics(Metrics):
     Beyond two, they are plain means over the classes that are present, and each class has its own
     as `<metric>_<class>`.
     """
+
+    associations: ClassVar = {"auc": 0, "balanced_accuracy": 0}
 
     def __init__(self, task: "Classes", cases: Predictions) -> None:
         super().__init__(cases, len(task.classes))

@@ -1,5 +1,7 @@
 """The metrics that use the order of classes, beside those that do not."""
 
+from typing import ClassVar
+
 import numpy as np
 
 from hemil.outcomes.bootstrap import Bounds, Resamples
@@ -11,6 +13,8 @@ from hemil.outcomes.predictions import Predictions
 
 class OrdinalMetrics(ClassMetrics):
     """Quadratic kappa is 1 - the mean squared step from label to call / the same by chance."""
+
+    associations: ClassVar = ClassMetrics.associations | {"kappa": -1}
 
     def __init__(self, task: Classes, cases: Predictions) -> None:
         super().__init__(task, cases)

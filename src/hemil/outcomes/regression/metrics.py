@@ -4,6 +4,8 @@ An error has no worst case for the bootstrap's phantom to take. So these interva
 patient's pull, on a scale that makes the metric nearly normal.
 """
 
+from typing import ClassVar
+
 import numpy as np
 
 from hemil.outcomes.bootstrap import Bounds, Estimate, Resamples
@@ -38,6 +40,8 @@ def spearman(a: np.ndarray, b: np.ndarray) -> tuple[float, np.ndarray]:
 
 
 class ValueMetrics(Metrics):
+    associations: ClassVar = {"pearson": -1, "spearman": -1}
+
     def influence(self) -> Influence | None:
         y, predicted = self.cases.y, self.cases.scores[:, 0]
         if not (np.ptp(y) and np.ptp(predicted)):

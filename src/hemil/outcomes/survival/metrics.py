@@ -3,7 +3,7 @@
 Censoring is estimated from the cases that are scored, so an external cohort needs no other.
 """
 
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, ClassVar
 
 import numpy as np
 from jaxtyping import Float
@@ -50,6 +50,8 @@ def c_index(y: Times, risk: np.ndarray) -> float | None:
 
 
 class RiskMetrics(Metrics):
+    associations: ClassVar = {"auc": 0, "c_index": 0}
+
     def __init__(self, task: "Survival", cases: Predictions) -> None:
         super().__init__(cases)
         y = cases.y
@@ -123,3 +125,9 @@ class RiskMetrics(Metrics):
             return None
         half = margin(np.sqrt(variance), np.inf)
         return Estimate(*np.exp(cox.coefficients[0] + np.array([0, -half, half])).tolist())
+
+    def widened(self, metric: str, found: Estimate, factor: float) -> Estimate:
+        if factor == 1 or "hazard_ratio" not in metric:
+            return super().widened(metric, found, factor)
+        value = found.value
+        return Estimate(value, *(value * (bound / value) ** factor for bound in found[1:]))
