@@ -6,10 +6,11 @@ import shutil
 import numpy as np
 import pytest
 import torch
-from encoder_factory import cosines, drawn_tiles, fetch, tiny_vit
+from encoder_factory import cosines, drawn_tiles, fetch, fetch_or_skip, tiny_vit
+from study_factory import files
 
 from hemil.config import EncoderSettings
-from hemil.encode import int8, load_encoder, load_network, precision
+from hemil.encode import int8, load_encoder, load_network, precision, user_cache
 from hemil.encode.runners.runtime import openvino, opset
 from hemil.encode.runners.vit_graph import VitGraph
 from hemil.encode.spec import read_spec
@@ -160,7 +161,7 @@ def test_int8_is_kept_beside_a_gpu(rounded, monkeypatch):
 
 @pytest.mark.slow
 def test_a_damaged_copy_of_the_rounded_weights_is_passed_over(exact, tmp_path, monkeypatch):
-    monkeypatch.setattr(precision, "user_cache", lambda: tmp_path / "cache")
+    monkeypatch.setattr(user_cache, "user_cache", lambda: tmp_path / "cache")
 
     def rounded_weights(name):
         folder = shutil.copytree(exact, tmp_path / name)
@@ -171,7 +172,20 @@ def test_a_damaged_copy_of_the_rounded_weights_is_passed_over(exact, tmp_path, m
         return (folder / "int8.safetensors").read_bytes()
 
     first = rounded_weights("first")
-    (cached,) = tmp_path.glob("cache/int8/*/*")
+    (cached,) = tmp_path.glob("cache/encoders/*/*")
     cached.write_bytes(first[:-4] + b"0000")
 
     assert rounded_weights("second") == first == cached.read_bytes()
+
+
+@pytest.mark.slow
+def test_dino_small_is_converted_once_for_each_entry(tmp_path, monkeypatch):
+    monkeypatch.setattr(user_cache, "user_cache", lambda: tmp_path / "cache")
+    entry = {"kind": "dino-small", "precision": "fp32"}
+    first = fetch_or_skip(tmp_path / "first", **entry)
+    unmerged = fetch_or_skip(tmp_path / "unmerged", **entry, merge_tokens=False)
+    monkeypatch.setattr("hemil.encode.libraries.library", None)
+    second = fetch_or_skip(tmp_path / "second", **entry, name="other")
+
+    assert files(second) == files(first)
+    assert [read_spec(folder).merge_after for folder in (second, unmerged)] == [6, None]

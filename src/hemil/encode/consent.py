@@ -9,6 +9,7 @@ from importlib.util import find_spec
 from pathlib import Path
 
 from hemil.config.encoders import EncoderSettings
+from hemil.encode.user_cache import user_cache
 from hemil.errors import HemilError
 
 VARIABLE = "HEMIL_ALLOW_CODE"
@@ -27,10 +28,6 @@ def module_file(kind: str) -> Path:
             "PYTHONPATH."
         )
     return Path(found.origin).resolve()
-
-
-def user_cache() -> Path:
-    return Path(os.environ.get("XDG_CACHE_HOME") or "~/.cache").expanduser() / "hemil"
 
 
 def _record(kind: str) -> Path:

@@ -1,17 +1,15 @@
 """Fixing an encoder's precision when it is made, so that all its bags are alike."""
 
-import hashlib
 import logging
 import platform
 import shutil
-from contextlib import suppress
 from pathlib import Path
 
 from hemil.config.encoders import Precision
 from hemil.config.recipes import DINO, RECIPES
 from hemil.device import fp32_forced
-from hemil.encode.consent import user_cache
 from hemil.encode.spec import INT8_FILE, SPEC_FILE, WEIGHTS_FILE, Spec, read_spec
+from hemil.encode.user_cache import keep_files, kept_files
 from hemil.errors import HemilError
 from hemil.store import atomic, read_json, write_json
 from hemil.store.ledger import hash_content
@@ -46,17 +44,12 @@ def _add_int8(folder: Path, spec: Spec) -> bool:
     if spec.source != RECIPES[DINO].repository or "pretraining" in read_json(folder / SPEC_FILE):
         return _write_int8(folder, spec)
     key = f"{METHOD} {hash_content(folder / WEIGHTS_FILE)} {spec.model_dump_json()}"
-    cached = user_cache() / "int8" / hashlib.sha256(key.encode()).hexdigest()
-    # A file is named after its hash, so that a damaged one is passed over.
-    for file in cached.glob("[!.]*"):
-        if hash_content(file) == file.name:
-            with atomic(folder / INT8_FILE) as partial:
-                shutil.copyfile(file, partial)
-            return True
+    if kept := kept_files(key, [INT8_FILE]):
+        with atomic(folder / INT8_FILE) as partial:
+            shutil.copyfile(kept[INT8_FILE], partial)
+        return True
     if is_written := _write_int8(folder, spec):
-        # Compute nodes may have no home to write to.
-        with suppress(OSError), atomic(cached / hash_content(folder / INT8_FILE)) as partial:
-            shutil.copyfile(folder / INT8_FILE, partial)
+        keep_files(key, folder, [INT8_FILE])
     return is_written
 
 

@@ -1,6 +1,7 @@
 """Pretrained models that timm or transformers loads."""
 
 import dataclasses
+import shutil
 from pathlib import Path
 from typing import Annotated, Any, Self
 
@@ -110,6 +111,27 @@ class TimmSettings(ModelSettings):
         download_model(self._hub_name, self._recipe, downloaded)
 
     def build(self, downloaded: Path, folder: Path, seed: int) -> None:
+        """The user's cache keeps `dino-small`, which then runs without importing timm or torch."""
+        from hemil.encode.spec import FORMAT_VERSION, SPEC_FILE, WEIGHTS_FILE
+        from hemil.encode.user_cache import keep_files, kept_files
+        from hemil.store import atomic
+        from hemil.store.ledger import hash_content
+
+        if self.folder or not self.is_dino:
+            return self._convert(downloaded, folder)
+        files, names = map(hash_content, sorted(downloaded.iterdir())), (SPEC_FILE, WEIGHTS_FILE)
+        settings = self.model_dump_json(exclude={"name", "precision"})
+        key = f"{FORMAT_VERSION} {settings} {self._recipe} {list(files)}"
+        if kept := kept_files(key, names):
+            with atomic(folder) as partial:
+                partial.mkdir()
+                for name, file in kept.items():
+                    shutil.copyfile(file, partial / name)
+        else:
+            self._convert(downloaded, folder)
+            keep_files(key, folder, names)
+
+    def _convert(self, downloaded: Path, folder: Path) -> None:
         from hemil.encode.download import read_config
         from hemil.encode.libraries import library
         from hemil.encode.pretrained import advised, save_checked
