@@ -54,7 +54,7 @@ def out_of_fold_auc(kind: str, slides: list[mil.TrainingSlide], folder: Path) ->
     cases = Predictions(ids, ids, ids % 2, p, {"predicted": np.array(CLASSES)[p.argmax(1)]})
     metrics = TASK.metrics(cases)
     plain = metrics.estimates(n_resamples=2000, seed=0)["auc"]
-    value, low, high = metrics.influence().widened("auc", plain, 0.5)
+    value, low, high = metrics.widened("auc", plain, metrics.influence().widening(0.5))
     histories = [read_json(fold / RECORD_FILE)["history"] for fold in folds]
     saved = np.mean([row["val_auc"] for history in histories for row in history if row["chosen"]])
     p_value = metrics.influence().p_above(0.5, out_of_fold=True)

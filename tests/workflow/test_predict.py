@@ -3,6 +3,7 @@
 import os
 import shutil
 import subprocess
+from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -113,3 +114,16 @@ def test_a_model_refuses_the_features_of_an_encoder_that_only_has_its_name(study
     assert model.predict(own).probabilities[1] == pytest.approx(expected, abs=1e-3)
     with pytest.raises(hemil.HemilError, match="other weights or settings"):
         model.predict(foreign)
+
+
+def test_bags_and_models_that_were_stored_without_a_fingerprint_get_their_encoders(
+    study, tmp_path, monkeypatch
+):
+    bags, model = study / "results/embeddings/simsiam", study / MODEL / "model.json"
+    expected = read_bag(bags / "demo-03.zarr").fingerprint
+    monkeypatch.setattr("hemil.store.read_bag", lambda at: replace(read_bag(at), fingerprint=""))
+    write_json(model, read_json(model) | {"fingerprint": None})
+
+    assert main(["export", str(bags), "--format", "stamp", "--out", str(tmp_path / "out")]) == 0
+    assert hemil.load_bag(tmp_path / "out/demo-03.h5").fingerprint == expected != ""
+    assert hemil.load_model(study / MODEL).fingerprint == expected

@@ -4,6 +4,7 @@ import argparse
 import os
 import zipfile
 from collections.abc import Iterable
+from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -80,6 +81,16 @@ def _encoder_mark(bags: Path) -> str:
     return "+merged" if spec.exists() and read_json(spec).get("merge_after") else ""
 
 
+def _study_fingerprint(bags: Path) -> str:
+    """Return that of a study's current bags, for those that an earlier hemil left without one."""
+    from hemil.encode.spec import SPEC_FILE, encoder_fingerprint
+    from hemil.store import Results
+
+    results = Results(bags.parent.parent)
+    is_known = results.plan.exists() and (results.encoder(bags.name) / SPEC_FILE).exists()
+    return encoder_fingerprint(results.encoder(bags.name)) if is_known else ""
+
+
 def export_embeddings(
     source: Path, out: Path, layout: "Layout | None", overwrite: bool = False
 ) -> None:
@@ -104,8 +115,11 @@ def export_embeddings(
         )
     progress = Progress("export", len(bags), "slides")
     mark = _encoder_mark(bags[0].resolve().parent)
-    for bag in bags:
-        export_features(read_bag(bag), out, layout, bag.stem, mark)
+    fingerprint = _study_fingerprint(source.resolve())
+    for path in bags:
+        bag = read_bag(path)
+        bag = replace(bag, fingerprint=bag.fingerprint or fingerprint)
+        export_features(bag, out, layout, path.stem, mark)
         progress.advance()
     print(f"Wrote {len(bags)} slides' features under {out}.")
 

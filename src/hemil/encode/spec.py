@@ -137,7 +137,9 @@ def encoder_fingerprint(folder: Path) -> str:
     """Name what an encoder computes, in whatever precision."""
     steps = {"mean", "std", "input_px", "resize_px", "max_zoom", "interpolation"}
     steps |= {"layers", "blocks", "merge_after", "pooling"}
-    described = read_spec(folder).model_dump_json(include=steps, exclude_defaults=True)
+    if (spec := read_spec(folder)).library == "own":
+        steps.add("source")  # Two functions may use the same weights otherwise.
+    described = spec.model_dump_json(include=steps, exclude_defaults=True)
     key = described + hash_content(folder / WEIGHTS_FILE)
     return hashlib.sha256(key.encode()).hexdigest()[:12]
 

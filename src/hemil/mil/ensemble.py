@@ -74,7 +74,7 @@ def save_model(
     mask: MaskSettings,
     colour_rule: str,
     feature_source: str | None = None,
-    feature_fingerprint: str | None = None,
+    fingerprint: str | None = None,
     tile_um: float | None = None,
     refit: Path | None = None,
 ) -> None:
@@ -91,7 +91,7 @@ def save_model(
         "encoder_name": encoder_name,
         "coverage": evaluation.coverage,
         "feature_source": feature_source,
-        "feature_fingerprint": feature_fingerprint,
+        "fingerprint": fingerprint,
         "tile_um": tile_um,
         "has_encoder": encoder is not None,
         "tiles": tiles.model_dump(mode="json"),

@@ -1,7 +1,6 @@
 """A saved model, and what it says of a bag."""
 
 from dataclasses import dataclass, replace
-from functools import cached_property
 from pathlib import Path
 from typing import Any
 
@@ -9,7 +8,7 @@ import numpy as np
 
 from hemil.config import AggregatorSettings, MaskSettings, TileSettings
 from hemil.device import pick_device
-from hemil.encode.spec import encoder_fingerprint
+from hemil.encode.spec import SPEC_FILE, encoder_fingerprint
 from hemil.errors import HemilError, UnusableSlide
 from hemil.mil.aggregator import Scores
 from hemil.mil.bags import prepare
@@ -92,14 +91,8 @@ class Model:
     """The side of imported training tiles in microns, where known."""
     is_refit: bool = False
     """Whether it was trained on all labelled patients, and so has no test figure of its own."""
-    feature_fingerprint: str | None = None
-    """Of the encoder of imported training features, if hemil exported them."""
-
-    @cached_property
-    def fingerprint(self) -> str | None:
-        """Of the encoder whose features the model takes, where known."""
-        folder = self.encoder_folder
-        return encoder_fingerprint(folder) if folder else self.feature_fingerprint
+    fingerprint: str | None = None
+    """Of the encoder whose features it takes, where known."""
 
     @property
     def task(self) -> Task:
@@ -197,6 +190,11 @@ class Model:
         return flags
 
 
+def _own_fingerprint(encoder: Path) -> str | None:
+    """For a model that was saved without one."""
+    return encoder_fingerprint(encoder) if (encoder / SPEC_FILE).exists() else None
+
+
 def load_model(folder: str | Path) -> Model:
     """Load a folder such as `results/models/<encoder>/<aggregator>`."""
     folder = Path(folder)
@@ -222,7 +220,7 @@ def load_model(folder: str | Path) -> Model:
             calibration=calibration,
             novelty_limit=saved["novelty_limit"],
             linked=saved["linked"],
-            feature_fingerprint=saved.get("feature_fingerprint"),
+            fingerprint=saved.get("fingerprint") or _own_fingerprint(folder / "encoder"),
             tile_um=saved.get("tile_um"),
             is_refit=saved.get("refit", False),
             folds=[

@@ -77,7 +77,7 @@ class SaveModel(StudyStage):
             mask=plan.config.mask,
             colour_rule=COLOUR_RULE,
             feature_source=feature_source(plan, encoder, training),
-            feature_fingerprint=feature_fingerprint(plan, encoder, training),
+            fingerprint=feature_fingerprint(plan, encoder, training),
             tile_um=tile_side(plan, encoder, training),
             refit=plan.workspace(TrainFold.name(*model, REFIT)) if plan.config.refit else None,
         )

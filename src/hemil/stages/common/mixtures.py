@@ -43,7 +43,7 @@ def feature_source(
 
 
 def feature_fingerprint(plan: StudyPlan, encoder: str, slide_ids: Iterable[str]) -> str | None:
-    """Return the fingerprint in files that hemil exported. Refuse a mixture."""
+    """Return the fingerprint of the bags' encoder, where they hold it. Refuse a mixture."""
     examples = {
         plan.need(product("bag", encoder, i)).facts.get("fingerprint"): i for i in slide_ids
     }
