@@ -30,7 +30,7 @@ ROWS = {
     "fp32": "the same with HEMIL_FP32=1",
     "dino": "the same with the default encoder's network and precision",
     "dino-bf16": "the same in bf16, or in fp32 on a CPU without it",
-    "screen": "`hemil predict --screen` on a node with a small lesion, beside CLAM's embedding",
+    "screen": "`hemil predict --screen` on a node with a small lesion, beside the rows above",
     "vit-l": "the same with random weights of ViT-L's size, beside that encoder on all tiles",
     "limit": "the tiles a second that this CPU's matrix products allow",
     "predict": "`hemil predict`, heatmap included",
@@ -51,6 +51,10 @@ def rate(cost: Cost) -> float:
 
 def cpu_rate(cost: Cost) -> float:
     return cost.n_tiles / cost.cpu_s
+
+
+def slide_name(slide: Path) -> str:
+    return f"{slide.parent.name}/{slide.name}"
 
 
 class Benchmark:
@@ -85,7 +89,7 @@ class Benchmark:
 
     def one_slide(self, slide: Path) -> Cost | None:
         rows, cpu, work = self.args.rows, self.cpu, Work([slide])
-        show = functools.partial(self.show, f"{slide.parent.name}/{slide.name}")
+        show = functools.partial(self.show, slide_name(slide))
         if "clam" in rows:
             show("CLAM", cpu.clam(work))
         if "clam-best" in rows:
@@ -113,13 +117,11 @@ class Benchmark:
         return folder
 
     def screen(self, side: int) -> None:
-        (slide,), name = self.made("node", "--side", side).glob("*.svs"), f"node of side {side}"
-        if "clam-best" in self.args.rows:
-            size = self.cpu.best_clam_batch(Work([slide]), self.args.clam_batches)
-            self.show(name, f"CLAM, batch {size}", self.cpu.clam(Work([slide]), size))
+        (slide,) = self.made("node", "--side", side).glob("*.svs")
+        self.one_slide(slide)
         study = self.made("cohort", "--at-20x", "--train", self.args.n_training, "--test", 4)
-        model = self.cpu.trained(study)
-        self.show(name, "hemil predict --screen", self.cpu.predict(slide, model, "--screen"))
+        cost = self.cpu.predict(slide, self.cpu.trained(study), "--screen")
+        self.show(slide_name(slide), "hemil predict --screen", cost)
 
     def heavy(self, side: int) -> None:
         """All tiles of a node would take hours on a CPU, so those of a small one give the rate."""
@@ -258,7 +260,7 @@ def parse_arguments() -> argparse.Namespace:
     )
     add("--sides", type=int, nargs="+", default=[55], help="of made slides; 141 gives 20,000 tiles")
     add("--objectives", type=int, nargs="*", default=[20, 40], help="of made large slides")
-    add("--n-training", type=int, default=60, help="slides of the model that screens")
+    add("--n-training", type=int, default=210, help="slides of the model that screens")
     add("--work", type=path, metavar="DIR", help="keeps made slides and models for the next run")
     add("--rows", nargs="+", choices=ROWS, metavar="ROW", help="default: all that can run")
     add("--cores", type=int, default=len(os.sched_getaffinity(0)))
