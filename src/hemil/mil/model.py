@@ -1,5 +1,6 @@
 """A saved model, and what it says of a bag."""
 
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
@@ -8,7 +9,7 @@ import numpy as np
 
 from hemil.config import AggregatorSettings, MaskSettings, TileSettings
 from hemil.device import pick_device
-from hemil.encode.spec import SPEC_FILE, encoder_fingerprint
+from hemil.encode.spec import encoder_fingerprint
 from hemil.errors import HemilError, UnusableSlide
 from hemil.mil.aggregator import Scores
 from hemil.mil.bags import prepare
@@ -191,8 +192,10 @@ class Model:
 
 
 def _own_fingerprint(encoder: Path) -> str | None:
-    """For a model that was saved without one."""
-    return encoder_fingerprint(encoder) if (encoder / SPEC_FILE).exists() else None
+    """For a model that was saved without one. Only embedding needs its encoder to be whole."""
+    with suppress(HemilError):
+        return encoder_fingerprint(encoder)
+    return None
 
 
 def load_model(folder: str | Path) -> Model:
