@@ -43,7 +43,8 @@ def strips(tmp_path_factory):
 
 
 @pytest.mark.parametrize("glass", [None, (243, 243, 243)])
-def test_tiles_of_glass_or_ink_are_counted_and_left_out(encoder, tmp_path, glass):
+def test_tiles_of_glass_or_ink_are_counted_and_left_out(encoder, tmp_path, monkeypatch, glass):
+    monkeypatch.setattr("hemil.encode.embedding.MOVED_ROWS", 64)
     tiles = np.stack([tissue(64, 64, seed)[::2, ::2] for seed in range(300)])
     tiles[[3, 290]], tiles[7], tiles[8, :8] = 243, (30, 150, 90), (30, 150, 90)
     item, in_order = write_strip(tmp_path / "a.tiff", tiles)

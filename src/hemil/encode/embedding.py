@@ -19,6 +19,7 @@ from hemil.store import Bag
 logger = logging.getLogger(__name__)
 
 GPU_BLOCKS_AHEAD = 4
+MOVED_ROWS = 1024
 
 
 class Encoder:
@@ -126,6 +127,14 @@ class Encoder:
             blocks.close()
 
 
+def _compact(features: Features, kept: np.ndarray) -> Features:
+    """Return `features[kept]` for ascending rows, in place: a copy would double the memory."""
+    compact = features[: len(kept)]
+    for start in range(0, len(kept), MOVED_ROWS):
+        compact[start : start + MOVED_ROWS] = features[kept[start : start + MOVED_ROWS]]
+    return compact
+
+
 def _bag(end: End, features: Features | None, fingerprint: str) -> Bag | UnusableSlide:
     """Return a slide's bag, less the tiles that turned out to be bare glass or ink."""
     if isinstance(end.outcome, UnusableSlide):
@@ -139,7 +148,7 @@ def _bag(end: End, features: Features | None, fingerprint: str) -> Bag | Unusabl
                 "At full resolution every tile is bare glass or ink. Look at the slide; if it "
                 "has tissue in another stain than H&E, try `mask: {method: otsu}`."
             )
-        features, coords = features[~useless], coords[~useless]
+        features, coords = _compact(features, np.flatnonzero(~useless)), coords[~useless]
     flaws = quality.shares(grid.n_under_pen)
     return Bag(
         features, coords, grid.size, end.outcome, grid.size_px, flaws=flaws, fingerprint=fingerprint
