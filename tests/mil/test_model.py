@@ -8,13 +8,14 @@ from dataclasses import replace
 
 import numpy as np
 import pytest
+import torch
 from planted_bags import planted_bag, planted_slides, save, task_of, train
 
 from hemil import mil
 from hemil.config import EvaluationSettings
 from hemil.errors import HemilError, UnusableSlide
 from hemil.mil.folds import RECORD_FILE
-from hemil.mil.model import FOLDS_DISAGREE, NO_POSITIONS, UNLIKE_TRAINING
+from hemil.mil.model import FOLDS_DISAGREE, NO_POSITIONS, UNLIKE_TRAINING, Fold
 from hemil.store import Bag, read_bag, read_json, read_table, write_bag, write_json
 
 # The positive class stands first, where the networks have it last.
@@ -103,6 +104,18 @@ def test_a_bag_of_100000_tiles_is_read_whole(model):
 
     assert prediction.evidence.shape == (100_000, 2)
     assert prediction.evidence[:, 0].argmax() >= 100_000 - 50
+
+
+@pytest.mark.parametrize(("n_tiles", "expected"), [(30, 1), (3000, 3)])
+def test_only_a_large_bag_is_shared_among_threads(model, monkeypatch, n_tiles, expected):
+    read, used, before = Fold.read, set(), torch.get_num_threads()
+    monkeypatch.setattr(Fold, "read", lambda *a: used.add(torch.get_num_threads()) or read(*a))
+    torch.set_num_threads(3)
+    try:
+        model.predict(planted_bag(np.random.default_rng(0), 0, n_tiles=n_tiles))
+        assert (used, torch.get_num_threads()) == ({expected}, 3)
+    finally:
+        torch.set_num_threads(before)
 
 
 def test_only_slides_unlike_the_training_slides_are_flagged(model):

@@ -7,7 +7,7 @@ from pathlib import Path
 
 from hemil.config.encoders import Precision
 from hemil.config.recipes import DINO, RECIPES
-from hemil.device import fp32_forced
+from hemil.device import fp32_forced, one_thread
 from hemil.encode.spec import INT8_FILE, SPEC_FILE, WEIGHTS_FILE, Spec, read_spec
 from hemil.encode.user_cache import keep_files, kept_files
 from hemil.errors import HemilError
@@ -55,7 +55,6 @@ def _add_int8(folder: Path, spec: Spec) -> bool:
 
 def _write_int8(folder: Path, spec: Spec) -> bool:
     """Write the int8 weights, unless they change the features of tiles that they never saw."""
-    import torch
     from safetensors.numpy import load_file, save_file
 
     from hemil.encode.int8 import int8_weights
@@ -64,10 +63,8 @@ def _write_int8(folder: Path, spec: Spec) -> bool:
     from hemil.encode.runners.openvino import OpenVinoRunner
     from hemil.encode.runners.vit_graph import VitGraph, shift_name
 
-    threads = torch.get_num_threads()
-    torch.set_num_threads(1)  # The order of sums decides how some weights are rounded.
-    weights = int8_weights(load_network(folder))
-    torch.set_num_threads(threads)
+    with one_thread():  # The order of sums decides how some weights are rounded.
+        weights = int8_weights(load_network(folder))
     tiles = drawn_tissue(N_CHECKED, 160, seed=1)
     features, reference = (
         OpenVinoRunner(VitGraph(each, spec), 1, "fp32").in_batches(tiles)

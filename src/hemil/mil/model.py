@@ -1,6 +1,6 @@
 """A saved model, and what it says of a bag."""
 
-from contextlib import suppress
+from contextlib import nullcontext, suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from hemil.config import AggregatorSettings, MaskSettings, TileSettings
-from hemil.device import pick_device
+from hemil.device import one_thread, pick_device
 from hemil.encode.spec import encoder_fingerprint
 from hemil.errors import HemilError, UnusableSlide
 from hemil.mil.aggregator import Scores
@@ -28,6 +28,8 @@ from hemil.store.bags import scales_differ
 UNLIKE_TRAINING = "unlike the training slides"
 FOLDS_DISAGREE = "folds disagree"
 NO_POSITIONS = "no tile positions, unlike the training slides"
+# On fewer tiles, further threads only wait for each other.
+MIN_THREADED_TILES = 256
 
 
 class Fold:
@@ -129,7 +131,8 @@ class Model:
         folds = self.folds if fold is None else [self.folds[fold]]
         # A network that never saw a neighbour is not shown one now.
         shown = bag if self.linked else replace(bag, coords=None)
-        readings = zip(*(each.read(shown) for each in folds), strict=True)
+        with one_thread() if len(bag.features) < MIN_THREADED_TILES else nullcontext():
+            readings = zip(*(each.read(shown) for each in folds), strict=True)
         outputs, attention, supports = map(np.stack, readings)
         outputs = outputs if out_of_fold is None else out_of_fold[None]
         scores, fold_scores = (self.calibration.scores(x) for x in (outputs.mean(0), outputs))
